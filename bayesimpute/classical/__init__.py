@@ -1,0 +1,1 @@
+"""Deletion, single imputation, chained equations and maximum likelihood."""

@@ -1,0 +1,1 @@
+"""The convergence audit of any set of chains."""

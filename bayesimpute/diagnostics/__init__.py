@@ -1,0 +1,1 @@
+"""Descriptions of the gaps and checks of the imputations."""

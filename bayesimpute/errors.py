@@ -1,0 +1,21 @@
+"""The errors and warnings that users can act on."""
+
+import warnings
+from pathlib import Path
+
+
+class DataError(ValueError):
+    """Input that the user can mend. The message names the column, the cause and the fix."""
+
+
+class ImputationWarning(UserWarning):
+    """A result needs care: gaps were left empty, or an analysis does not suit the imputations."""
+
+
+class ConvergenceWarning(ImputationWarning):
+    """The chains failed the convergence audit."""
+
+
+def warn(message: str, category: type[Warning] = ImputationWarning) -> None:
+    """Warn at the line of the user's code that called the library."""
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))

@@ -1,0 +1,1 @@
+"""Model specifications as printable data: models, equations, families, formulas and margins."""

@@ -1,0 +1,68 @@
+"""One regression: a link of a chain, or an analysis."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from math import isfinite
+
+from bayesimpute.errors import DataError
+from bayesimpute.table.column import Kind
+
+FAMILY_OF_KIND: dict[Kind, str] = {
+    "binary": "bernoulli",
+    "ordinal": "ordinal",
+    "nominal": "nominal",
+    "count": "poisson",
+}
+
+
+@dataclass(frozen=True)
+class Normal:
+    """A normal prior, by its mean and standard deviation."""
+
+    mean: float
+    sd: float
+
+    def __post_init__(self) -> None:
+        if not (isfinite(self.mean) and isfinite(self.sd) and self.sd > 0):
+            raise DataError(f"A normal prior needs a finite mean and a positive sd, not {self.mean} and {self.sd}.")
+
+
+@dataclass(frozen=True)
+class Equation:
+    """A regression of one column on others.
+
+    Parameters
+    ----------
+    formula
+        Such as ``"y ~ x * group + I(x**2)"``.
+    family
+        ``"normal"``, ``"lognormal"``, ``"student"``, ``"transformed"`` (normal with a learnt margin),
+        ``"bernoulli"``, ``"ordinal"``, ``"nominal"``, ``"poisson"``, ``"negbinomial"``, ``"twopart"``
+        or ``"beta"``. By default it follows from the outcome's kind.
+    priors
+        Normal priors by the name of a term or of a family's parameter, in the data's units.
+
+    Examples
+    --------
+    >>> equation = Equation("visits ~ age + insured", family="poisson", priors={"age": Normal(0.02, 0.01)})
+    """
+
+    formula: str
+    family: str | None = None
+    _: KW_ONLY
+    priors: Mapping[str, Normal] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str) or "~" not in self.formula:
+            raise DataError(f"Expected a formula such as 'y ~ x + z', not {self.formula!r}.")
+        for name, prior in self.priors.items():
+            if not isinstance(prior, Normal):
+                raise DataError(f"The prior of {name!r} must be a bayesimpute.Normal(mean, sd), not {prior!r}.")
+
+    def family_for(self, kind: Kind) -> str:
+        """The family to fit to an outcome of this kind."""
+        return self.family or FAMILY_OF_KIND.get(kind, "normal")
+
+
+def as_equation(analysis: str | Equation) -> Equation:
+    return analysis if isinstance(analysis, Equation) else Equation(analysis)

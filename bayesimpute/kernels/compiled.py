@@ -1,0 +1,39 @@
+"""The decorator that compiles every kernel and caches it on disk."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+
+# Reordered sums vectorise. The flags that assume away NaN and infinity stay off.
+FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use, to run without the GIL."""
+    # Numba notices edits to a kernel's own file only, so the folder's name covers the files that it calls.
+    chosen = numba.config.CACHE_DIR
+    root = chosen or platformdirs.user_cache_dir("bayesimpute")
+    numba.config.CACHE_DIR = str(Path(root, _source_digest(function.__module__)))
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=FAST_MATH, no_cfunc_wrapper=True)(
+            function
+        )
+    finally:
+        numba.config.CACHE_DIR = chosen
+
+
+@cache
+def _source_digest(module_name: str) -> str:
+    """A hash of a module's source and of the kernel modules that it imports from."""
+    module = sys.modules[module_name]
+    origins = {str(getattr(value, "__module__", "")) for value in vars(module).values()}
+    imported = sorted(name for name in origins - {module_name} if name.startswith(str(__package__)))
+    digest = hashlib.sha256(Path(str(module.__file__)).read_bytes())
+    digest.update("".join(map(_source_digest, imported)).encode())
+    return digest.hexdigest()[:16]

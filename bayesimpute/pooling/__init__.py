@@ -1,0 +1,1 @@
+"""Analyses of completed tables, combined by Rubin's rules or as a posterior."""

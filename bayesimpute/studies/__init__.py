@@ -1,0 +1,1 @@
+"""Amputation, comparison of methods and repeated-sampling studies."""

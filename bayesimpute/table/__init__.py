@@ -1,0 +1,1 @@
+"""DataFrames to arrays and back: kinds, encoding, column rules and files."""
