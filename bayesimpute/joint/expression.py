@@ -149,7 +149,7 @@ def clip(x: Expr, low: Operand, high: Operand) -> Expr:
 
 
 def total(operands: Iterable[Operand]) -> Expr:
-    return sum(operands, constant(0))
+    return constant(sum(operands))
 
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:

@@ -82,7 +82,7 @@ def read_variable(series: pd.Series, position: int, rule: Column) -> tuple[Varia
     elif not len(observed):
         kind = "continuous" if variable.labels is None else "nominal"
     elif variable.labels is not None:
-        kind = infer_label_kind(series.dropna(), np.count_nonzero(np.bincount(observed.astype(int))))
+        kind = infer_label_kind(series.dropna(), len(pd.unique(observed)))
     else:
         kind = infer_numeric_kind(str(series.name), observed, complete=len(observed) == len(values))
     variable = replace(variable, kind=kind, support=np.unique(observed) if kind in CATEGORICAL_KINDS else None)
