@@ -1,3 +1,4 @@
+from . import datasets as datasets
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import ImputationWarning as ImputationWarning
