@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from .classical.em import em as em
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import ImputationWarning as ImputationWarning
