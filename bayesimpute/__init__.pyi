@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from .classical.em import em as em
+from .diagnostics.missingness import missingness as missingness
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import ImputationWarning as ImputationWarning
