@@ -1,6 +1,7 @@
 """Infer a column's kind from its dtype, name and values."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,37 +11,56 @@ from bayesimpute.table.column import Kind
 IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|row[\W_]?(names?|num(ber)?)?|index|unnamed: 0)|.*[a-z]I[dD]")
 TIME_NAME = re.compile(r"(?i)t|.*(time|year|month|week|day|period|wave|trial|step|age|dose).*")
 FEWEST_ROWS_TO_JUDGE = 8
+# Most columns fail a test within their first values, which spares a pass over the rest.
+GLANCE = 64
+MISSING_CODES = (-9999, -999, -99, -9, 999, 9999, 99999)
 
 
 def infer_numeric_kind(name: str, observed: np.ndarray, complete: bool) -> Kind:
     """The kind of a numeric column with these observed values."""
-    whole = is_whole(observed)
-    low, high = observed.min(), observed.max()
-    two_valued = low < high and bool(((observed == low) | (observed == high)).all())
-    if two_valued and ((low, high) == (0, 1) or len(observed) >= FEWEST_ROWS_TO_JUDGE):
+    if is_two_valued(observed):
         return "binary"
-    if whole and complete and _is_serial_number(name, observed):
-        return "identifier"
-    return "integer" if whole else "continuous"
+    if not is_whole(observed):
+        return "continuous"
+    return "identifier" if _is_serial_number(name, observed, complete) else "integer"
 
 
-def infer_label_kind(observed: pd.Series, levels: int) -> Kind:
-    """The kind of a text, boolean or categorical column in which `levels` different labels occur."""
-    declared = isinstance(observed.dtype, pd.CategoricalDtype)
-    if declared and observed.dtype.ordered and levels > 2:
+def infer_label_kind(dtype: Any, observed: int, levels: int) -> Kind:
+    """The kind of a text, boolean or categorical column whose `observed` cells hold `levels` different labels."""
+    declared = isinstance(dtype, pd.CategoricalDtype)
+    if getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False) and levels > 2:
         return "ordinal"
-    all_different = levels == len(observed) >= (FEWEST_ROWS_TO_JUDGE if declared else 4)
-    if all_different or levels > max(20, len(observed) / 2):
+    all_different = levels == observed >= (FEWEST_ROWS_TO_JUDGE if declared else 4)
+    if all_different or levels > max(20, observed / 2):
         return "identifier"
     return "binary" if levels == 2 else "nominal"
 
 
 def is_whole(observed: np.ndarray) -> bool:
-    return bool((observed == np.floor(observed)).all())
+    return all((part == np.floor(part)).all() for part in (observed[:GLANCE], observed))
 
 
-def _is_serial_number(name: str, values: np.ndarray) -> bool:
+def is_two_valued(observed: np.ndarray) -> bool:
+    if len(set(observed[:GLANCE].tolist())) > 2:
+        return False
+    low, high = observed.min(), observed.max()
+    enough = (low, high) == (0, 1) or len(observed) >= FEWEST_ROWS_TO_JUDGE
+    return bool(low < high and enough and ((observed == low) | (observed == high)).all())
+
+
+def suspected_code(observed: np.ndarray, low: float, high: float) -> float | None:
+    """An extreme value such as -99 that stands apart from the rest, as a code for missing data would."""
+    if low < 0 and low in MISSING_CODES and low < high and observed[observed > low].min() > low / 10:
+        return low
+    if high > 0 and high in MISSING_CODES and low < high and observed[observed < high].max() < high / 3:
+        return high
+    return None
+
+
+def _is_serial_number(name: str, values: np.ndarray, complete: bool) -> bool:
     if IDENTIFIER_NAME.fullmatch(name):
-        return len(np.unique(values)) > min(20, len(values) - 1)
-    counts_rows = values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+        # An "index" with gaps is more likely a score than a serial number.
+        serial = complete or (name.lower() != "index" and len(values) >= FEWEST_ROWS_TO_JUDGE)
+        return serial and len(pd.unique(values)) > min(20, len(values) - 1)
+    counts_rows = complete and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
     return counts_rows and len(values) > 20 and not TIME_NAME.fullmatch(name)

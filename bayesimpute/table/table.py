@@ -2,13 +2,17 @@
 
 import difflib
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
+from bayesimpute.table.boundary import checked_frame
 from bayesimpute.table.column import Column
-from bayesimpute.table.variable import Variable, read_variable
+from bayesimpute.table.events import Event
+from bayesimpute.table.inference import read_variable
+from bayesimpute.table.variable import Variable, dense_dtype, densify
 
 Fills = dict[int, np.ndarray]
 """For a column's position, the encoded values of its gaps from top to bottom. NaN leaves a gap empty."""
@@ -25,10 +29,14 @@ class Table:
         Each column's kind and encoding, by position.
     values, missing
         Arrays of shape (columns, rows): the encoded data with NaN in the gaps, and the mask of gaps.
+    events
+        What was doubtful about the columns, and how each was taken.
     """
 
     def __init__(self, data: pd.DataFrame, columns: Mapping[Hashable, Column] | None = None) -> None:
-        self.frame = _checked_copy(data)
+        self.frame = checked_frame(data).copy()
+        if not isinstance(columns, Mapping | None):
+            raise DataError("columns must map names to rules, as in columns={'zip': Column(kind='nominal')}.")
         rules = {self.position(name): _checked_rule(name, rule) for name, rule in (columns or {}).items()}
         self.variables: list[Variable] = []
         self.values = np.empty(self.frame.shape[::-1])
@@ -36,6 +44,8 @@ class Table:
             variable, self.values[position] = read_variable(series, position, rules.get(position, Column()))
             self.variables.append(variable)
         self.missing = np.isnan(self.values)
+        self.events: list[Event] = [event for variable in self.variables for event in variable.events]
+        self._gap_rows = [np.flatnonzero(gaps) for gaps in self.missing]
 
     @property
     def rows(self) -> int:
@@ -62,23 +72,34 @@ class Table:
 
     def complete(self, fills: Fills) -> pd.DataFrame:
         """A new DataFrame with the gaps filled. Observed cells are copied, never decoded."""
-        completed = self.frame.copy(deep=False)
-        for position, values in fills.items():
-            variable, column = self.variables[position], self.frame.iloc[:, position].array.copy()
-            column[self.missing[position]] = variable.decode(values)
-            completed.isetitem(position, pd.Series(column, index=completed.index, dtype=variable.dtype, copy=False))
-        return completed
+        frame = self.frame
+        if all(variable.dtype == np.float64 for variable in self.variables):
+            block = self.values.copy()
+            for position, values in fills.items():
+                block[position, self._gap_rows[position]] = (
+                    np.rint(values) if self.variables[position].whole else values
+                )
+            completed = pd.DataFrame(block.T, frame.index, frame.columns, copy=False)
+        else:
+            columns = dict(enumerate(self._columns)) | {at: self._fill(at, values) for at, values in fills.items()}
+            # Copying joins the columns into blocks. Without that, pandas warns when a wide table gains a column.
+            completed = pd.DataFrame(columns, copy=len(columns) > 90)
+            completed.index, completed.columns = frame.index.view(), frame.columns.view()
+        return completed.__finalize__(frame)
 
+    @cached_property
+    def _columns(self) -> list[pd.Series]:
+        return [series for _, series in self.frame.reset_index(drop=True).items()]
 
-def _checked_copy(data: pd.DataFrame) -> pd.DataFrame:
-    if not isinstance(data, pd.DataFrame):
-        raise DataError(f"The data must be a pandas DataFrame, not {type(data).__name__}.")
-    if data.empty:
-        raise DataError(f"The table has {len(data)} rows and {data.shape[1]} columns. Pass a table that holds data.")
-    spelt = data.columns.map(str)
-    if spelt.has_duplicates:
-        raise DataError(f"The column name {spelt[spelt.duplicated()][0]!r} is used twice. Rename one of them.")
-    return data.copy()
+    def _fill(self, position: int, values: np.ndarray) -> pd.Series:
+        series, variable, rows = self._columns[position], self.variables[position], self._gap_rows[position]
+        if not len(rows):
+            return series
+        sparse = isinstance(variable.dtype, pd.SparseDtype)
+        column = (densify(series) if sparse else series).array.copy()
+        column[rows] = variable.decode(values)
+        filled = pd.Series(column, series.index, dense_dtype(variable.dtype), copy=False)
+        return filled.astype(variable.dtype) if sparse else filled
 
 
 def _checked_rule(name: Hashable, rule: Column) -> Column:

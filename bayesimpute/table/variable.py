@@ -1,16 +1,16 @@
 """One column as numbers, and the way back to its dtype."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
-from bayesimpute.errors import DataError
 from bayesimpute.table.column import Column, Kind
-from bayesimpute.table.kinds import infer_label_kind, infer_numeric_kind, is_whole
+from bayesimpute.table.events import Event
+from bayesimpute.table.times import Clock
 
 CATEGORICAL_KINDS = ("binary", "ordinal", "nominal")
 
@@ -20,7 +20,8 @@ class Variable:
     """How a column is held as floats.
 
     Numbers stand for themselves, labels for their place in `labels`, and dates and durations for
-    seconds. `support` lists the floats that a binary, ordinal or nominal column takes, ascending.
+    seconds on their `clock`. `support` lists the floats that a binary, ordinal or nominal column takes,
+    ascending. `box` makes the Python objects of a column that holds its numbers as such.
     """
 
     name: Hashable
@@ -30,6 +31,9 @@ class Variable:
     rule: Column
     labels: pd.Index | None = None
     support: np.ndarray | None = None
+    clock: Clock | None = None
+    box: Callable[[float], Any] | None = None
+    events: tuple[Event, ...] = ()
 
     @property
     def categorical(self) -> bool:
@@ -38,90 +42,71 @@ class Variable:
     @property
     def whole(self) -> bool:
         """Whether the dtype, or the user, allows whole numbers only."""
-        return types.is_integer_dtype(self.dtype) or self.rule.kind in ("integer", "count")
+        return self.dtype.kind in "iu" or self.box is int or self.rule.kind in ("integer", "count")
 
     def level_name(self, value: float) -> str:
-        return f"{value:g}" if self.labels is None else str(self.labels[int(value)])
+        if self.clock is not None:
+            return str(self.clock.decode(np.array([value]))[0])
+        return f"{value:.15g}" if self.labels is None else str(self.labels[int(value)])
 
     def encode(self, series: pd.Series) -> np.ndarray:
         """Floats with NaN in the gaps."""
+        if isinstance(series.dtype, pd.SparseDtype):
+            series = densify(series)
         if self.labels is not None:
             codes = self.labels.get_indexer(series)
             return np.where(codes < 0, np.nan, codes)
-        if self.dtype.kind in "mM":
-            return (series - self._time_origin()).dt.total_seconds().to_numpy(float, na_value=np.nan)
-        return pd.to_numeric(series).to_numpy(float, na_value=np.nan)
+        if self.clock is not None:
+            return self.clock.encode(series)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
+            return series.to_numpy(float)
+        if series.dtype.kind == "O":
+            series = pd.to_numeric(series.astype(object))
+        return series.to_numpy(float, na_value=np.nan)
 
     def decode(self, values: np.ndarray) -> Any:
-        """An array of the column's dtype; NaN becomes its missing marker."""
+        """An array of the column's dtype, dense if the column is sparse. NaN becomes its missing marker."""
+        dtype = dense_dtype(self.dtype)
         if self.labels is not None:
             codes = np.nan_to_num(values, nan=-1).astype(int)
-            return pd.array(self.labels, dtype=self.dtype).take(codes, allow_fill=True)
-        if self.dtype.kind in "mM":
-            return pd.array(self._time_origin() + pd.to_timedelta(values.round(6), unit="s")).astype(self.dtype)
-        if types.is_integer_dtype(self.dtype):
-            limits = np.iinfo(getattr(self.dtype, "numpy_dtype", self.dtype))
-            values = np.clip(values, limits.min, limits.max)
-        return pd.array(np.rint(values) if self.whole else values, dtype=self.dtype)
-
-    def _time_origin(self) -> pd.Timestamp | pd.Timedelta:
-        if self.dtype.kind == "m":
-            return pd.Timedelta(0, unit="s")
-        return pd.Timestamp(0, unit="s", tz=pd.Series([], dtype=self.dtype).dt.tz)
-
-
-def read_variable(series: pd.Series, position: int, rule: Column) -> tuple[Variable, np.ndarray]:
-    """Infer or check the column's kind, and encode it."""
-    variable = Variable(series.name, position, "continuous", series.dtype, rule)
-    if not _holds_numbers(series):
-        variable = replace(variable, labels=_labels(series))
-    values = variable.encode(series)
-    observed = values[~np.isnan(values)]
-    if rule.kind is not None:
-        kind = rule.kind
-    elif not len(observed):
-        kind = "continuous" if variable.labels is None else "nominal"
-    elif variable.labels is not None:
-        kind = infer_label_kind(series.dropna(), len(pd.unique(observed)))
-    else:
-        kind = infer_numeric_kind(str(series.name), observed, complete=len(observed) == len(values))
-    variable = replace(variable, kind=kind, support=np.unique(observed) if kind in CATEGORICAL_KINDS else None)
-    if kind != "identifier" and rule.role != "ignore":
-        _check_values(variable, observed)
-    return variable, values
+            if isinstance(dtype, pd.CategoricalDtype):
+                return pd.Categorical.from_codes(codes, dtype=dtype)
+            return pd.array(self.labels.to_numpy(object), dtype=dtype).take(codes, allow_fill=True)
+        if self.clock is not None:
+            return self.clock.decode(values)
+        values = np.rint(values) if self.whole else values
+        if self.box is not None:
+            return pd.array([None if np.isnan(value) else self.box(value) for value in values.tolist()], dtype=dtype)
+        storage = getattr(dtype, "numpy_dtype", dtype)
+        if storage.kind in "iu":
+            # The largest 64-bit integer is not a float, and would round up and overflow.
+            limits = np.iinfo(storage)
+            values = np.clip(values, limits.min, np.floor(np.nextafter(limits.max + 1.0, 0)))
+        elif storage.kind == "f" and storage.itemsize < 8:
+            values = np.clip(values, np.finfo(storage).min, np.finfo(storage).max).astype(storage)
+        return pd.array(values, dtype=dtype)
 
 
-def _holds_numbers(series: pd.Series) -> bool:
-    if types.is_object_dtype(series):
-        return types.infer_dtype(series) in ("integer", "floating", "mixed-integer-float", "decimal")
-    return series.dtype.kind in "iufmM"
+@dataclass(frozen=True)
+class DecimalBox:
+    """Makes decimals with the column's number of places, and at most its number of digits."""
+
+    places: int
+    digits: int = 300
+
+    def __call__(self, value: float) -> Decimal:
+        largest = Decimal((0, (9,) * self.digits, -self.places))
+        return max(largest.copy_negate(), min(Decimal(f"{value:.{self.places}f}"), largest))
 
 
-def _labels(series: pd.Series) -> pd.Index:
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.cat.categories
-    try:
-        return pd.Categorical(series.dropna()).categories
-    except TypeError as error:
-        raise DataError(
-            f"Column {series.name!r} holds lists or other values that cannot be compared. Drop it, or convert it."
-        ) from error
+def dense_dtype(dtype: Any) -> Any:
+    if not isinstance(dtype, pd.SparseDtype):
+        return dtype
+    if pd.isna(dtype.fill_value) and dtype.subtype.kind in "iub":
+        return np.dtype(object if dtype.subtype.kind == "b" else float)
+    return dtype.subtype
 
 
-def _check_values(variable: Variable, observed: np.ndarray) -> None:
-    name, kind = variable.name, variable.kind
-    if np.isinf(observed).any():
-        raise DataError(f"Column {name!r} has infinite values. Replace them with a number, or with NaN to impute them.")
-    if variable.labels is not None and not variable.categorical:
-        raise DataError(f"Column {name!r} holds labels, so it cannot be {kind}. Convert it with pandas.to_numeric.")
-    if kind == "binary" and (levels := len(np.unique(observed))) > 2:
-        raise DataError(f"Column {name!r} has {levels} values, so it cannot be binary. Use 'ordinal' or 'nominal'.")
-    if variable.rule.kind in ("integer", "count") and not is_whole(observed):
-        raise DataError(f"Column {name!r} has fractions, so it cannot be {kind}. Use kind='continuous'.")
-    if kind == "count" and (observed < 0).any():
-        raise DataError(f"Column {name!r} has negative values, so it cannot be a count. Use kind='integer'.")
-    if kind == "ordinal" and variable.labels is not None and types.is_string_dtype(variable.dtype):
-        raise DataError(
-            f"Column {name!r} is text, so the order of its levels is unknown. "
-            "Convert it with pandas.Categorical(..., categories=[...], ordered=True)."
-        )
+def densify(series: pd.Series) -> pd.Series:
+    dtype = dense_dtype(series.dtype)
+    return pd.Series(np.asarray(series.array, dtype=dtype), series.index, dtype, series.name)
