@@ -9,3 +9,4 @@ from .joint.equation import Normal as Normal
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
 from .table.column import Column as Column
+from .table.reading import read as read

@@ -1,0 +1,5 @@
+import sys
+
+from bayesimpute.cli import main
+
+sys.exit(main())

@@ -1,0 +1,74 @@
+"""The commands' arguments and help."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+BAD_INPUT, AUDIT_FAILED, INTERRUPTED = 2, 3, 130
+MODELS = {"copula": "Copula", "normal": "MultivariateNormal", "chain": "RegressionChain"}
+EXIT_CODES = f"Exit codes: 0 done, {BAD_INPUT} bad input, {AUDIT_FAILED} the convergence audit failed."
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bayesimpute", description="Bayesian multiple imputation with a convergence audit.", epilog=EXIT_CODES
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, example: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            epilog=f"example:\n  bayesimpute {name} {example}\n\n{EXIT_CODES}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    describe = command("describe", "count a file's gaps, and test what they depend on", "survey.sav --na -99")
+    describe.add_argument("--tests", action="store_true", help="add a logistic regression of each column's gaps")
+    _add_file(describe)
+    _add_columns(describe)
+    return parser
+
+
+def _add_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a CSV, TSV, Parquet, Excel, Stata or SPSS file")
+    add = parser.add_argument_group("reading the file").add_argument
+    add("--na", action="append", default=[], metavar="CODE", help="a code for a gap: -99, or age=999; repeatable")
+    add("--sheet", metavar="NAME", help="the worksheet, if several hold data")
+    add("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the numbers do not show it")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, if the dates do not show it")
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what you know about columns (repeatable)").add_argument
+    repeated: dict[str, Any] = {"action": "append", "default": [], "type": _assignment}
+    kinds = "continuous, integer, count, binary, ordinal, nominal or identifier"
+    add("--kind", **repeated, metavar="COLUMN=KIND", help=kinds)
+    add("--order", **repeated, metavar="COLUMN=A,B,C", help="the labels of an ordinal column, lowest first")
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text!r} needs a column, an equals sign and a value")
+    return name, value
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        return int(text)
+
+    return parse
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"bayesimpute {version('bayesimpute')}")
+        parser.exit()
