@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import os
 import sys
 import warnings
@@ -12,6 +13,8 @@ from bayesimpute.errors import DataError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from bayesimpute.cli import commands  # Imports pandas, which --help does not need.
 

@@ -75,6 +75,7 @@ def type_columns(
     A column such as 1,234 or 1.234 takes the decimal mark of the other columns, unless `decimal` says.
     With `point_is_usual`, 1.234 needs no such evidence.
     """
+    _check_first_row(cells)
     columns, undecided = {}, {}
     evidence: set[str] = set()
     for name, text in cells.items():
@@ -101,6 +102,17 @@ def type_columns(
             )
         columns[name] = readings[mark]
     return pd.DataFrame(columns)
+
+
+def _check_first_row(cells: pd.DataFrame) -> None:
+    top = cells.head(30).fillna("")
+    first = [text.iloc[0] for _, text in top.items() if mostly(NUMBER_LIKE, text.iloc[1:].tolist())]
+    words = [cell for cell in first if cell.lower() not in MARKERS]
+    if len(words) > 1 and not any(map(NUMBER_LIKE.fullmatch, words)):
+        raise DataError(
+            f"The row below the header holds {quote(words)} where the others hold numbers. If it gives units or "
+            "descriptions, delete it. If those mark gaps, declare them (na= in read, --na on the command line)."
+        )
 
 
 def _report(text: pd.Series, typed: pd.Series, seen: list[str]) -> None:

@@ -67,6 +67,8 @@ def read(
         raise DataError(f"The format of {path.name!r} is unknown. Its name must end in one of {', '.join(SUFFIXES)}.")
     if decimal not in (None, ".", ","):
         raise DataError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if not path.stat().st_size:
+        raise DataError(f"{path.name!r} is empty.")
     try:
         if suffix == ".parquet":
             from pyarrow import parquet
@@ -142,6 +144,8 @@ def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
     used = [name for name, cells in sheets.items() if not cells.empty]
     if not used:
         raise DataError(f"{path.name!r} is empty.")
+    if sheet is None and len(tables := [name for name in used if sheets[name].shape[1] > 1]) == 1:
+        sheet = tables[0]  # The others have one column, and so hold notes.
     if sheet not in used and (sheet is not None or len(used) > 1):
         raise DataError(
             f"{path.name!r} has data in the sheets {quote(used)}. "

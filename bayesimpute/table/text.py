@@ -1,6 +1,7 @@
 """Recognise text that is not the plain labels it seems: numbers, missing markers and stray spellings."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable
 
 import pandas as pd
@@ -52,9 +53,10 @@ def review_labels(name: Hashable, labels: pd.Index, identifier: bool) -> list[Ev
         return []
     spellings: dict[str, object] = {}
     for label in labels:
-        if (first := spellings.setdefault(str(label).strip().casefold(), label)) != label:
+        plain = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+        if (first := spellings.setdefault(plain.removesuffix(".") or plain, label)) != label:
             raise DataError(
-                f"Column {name!r} has the labels {first!r} and {label!r}, which differ only in case or spacing. "
+                f"Column {name!r} has the labels {first!r} and {label!r}, which differ only in how they are typed. "
                 "Spell them one way or, if they do differ, give the column the kind 'nominal'."
             )
     if markers := [label for label in labels if str(label).strip().lower() in (*MARKERS, "?")]:

@@ -82,6 +82,7 @@ def test_an_ambiguous_file_needs_an_option(read, text, message, option, value):
         (CLEAN.replace("name,", ""), "Row 1 .* has 3 cells"),
         (CLEAN + "Total,85,1280.75,\n", "'Total'"),
         (CLEAN.replace("income", "age"), "'age' is used twice"),
+        (CLEAN.replace("Ann", ",years,-,\nAnn"), "units"),
         ("1.5,2\n3,4\n", "add column names"),
     ],
 )
@@ -122,6 +123,13 @@ def test_a_workbook_with_several_sheets(tmp_path):
     with pytest.raises(bi.DataError, match="'pilot', 'main'"):
         bi.read(tmp_path / "book.xlsx")
     pd.testing.assert_frame_equal(bi.read(tmp_path / "book.xlsx", sheet="main"), EXPECTED)
+
+
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as writer:
+        pd.DataFrame({"Read me": ["Exported in May"]}).to_excel(writer, sheet_name="notes", index=False)
+        EXPECTED.to_excel(writer, sheet_name="main", index=False)
+    pd.testing.assert_frame_equal(bi.read(tmp_path / "book.xlsx"), EXPECTED)
 
 
 def test_spss_labels_and_declared_gaps(tmp_path):
