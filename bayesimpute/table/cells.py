@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from bayesimpute.errors import DataError, warn
+from bayesimpute.table.kinds import GLANCE
 from bayesimpute.table.text import (
     DATE_LIKE,
     MARKERS,
@@ -24,6 +25,7 @@ SUMMARY_LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 OTHER_MARK = {".": ",", ",": "."}
 GROUPING = " '’\u00a0\u202f"
 CURRENCY = "[$€£¥]"
+PLAIN_NUMBER = r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d+)?"
 
 
 def locate_table(cells: pd.DataFrame) -> pd.DataFrame:
@@ -79,8 +81,7 @@ def type_columns(
     columns, undecided = {}, {}
     evidence: set[str] = set()
     for name, text in cells.items():
-        lower = text.str.lower()
-        values = text.mask(lower.isin(NUMERIC_MARKERS))
+        values = _without(text, NUMERIC_MARKERS)
         seen = sample(values.dropna())
         readings = _read_numbers(values) if mostly(NUMBER_LIKE, seen) or not seen else {}
         if len(readings) == 2:
@@ -88,7 +89,7 @@ def type_columns(
         elif readings:
             evidence.update(mark for mark in readings if mark)
         typed = next(iter(readings.values())) if readings else _read_others(values, seen, date_format)
-        columns[name] = text.mask(lower.isin(MARKERS)) if typed is None else typed
+        columns[name] = _without(text, MARKERS) if typed is None else typed
         _report(text, columns[name], seen)
     for name, readings in undecided.items():
         example = cells[name][(readings["."] - readings[","]).abs() > 0].iloc[0]
@@ -102,6 +103,12 @@ def type_columns(
             )
         columns[name] = readings[mark]
     return pd.DataFrame(columns)
+
+
+def _without(text: pd.Series, markers: tuple[str, ...]) -> pd.Series:
+    short = text[text.str.len() <= max(map(len, markers))].dropna().unique()
+    found = [marker for marker in short.tolist() if marker.lower() in markers]
+    return text.mask(text.isin(found)) if found else text
 
 
 def _check_first_row(cells: pd.DataFrame) -> None:
@@ -135,30 +142,41 @@ def _number_pattern(mark: str) -> str:
 
 def _read_numbers(text: pd.Series) -> dict[str, pd.Series]:
     """The column as numbers, under each decimal mark that fits it. The key is empty if the mark plays no part."""
-    gaps = text.isna()
-    if (text.str.fullmatch(PADDED_CODE) | text.str.fullmatch(r"\d{19,}")).any():
+    if _all_match(text, r"-?(0|[1-9]\d{0,17})"):
+        return {"": _to_integers(text)}
+    if _all_match(text, PLAIN_NUMBER) and not _all_match(text, _number_pattern(",")):
+        return {".": _to_floats(text)}
+    if text.str.fullmatch(rf"{PADDED_CODE}|\d{{19,}}").any():
         return {}
-    if text.str.contains(f"{CURRENCY}|−").any():
-        text = text.str.replace("−", "-")
-        if len(symbols := set(re.findall(CURRENCY, "".join(text.dropna())))) == 1:
-            text = text.str.replace(symbols.pop(), "").str.strip()
+    text = text.str.replace("−", "-")
+    if len(symbols := set(re.findall(CURRENCY, "".join(text.dropna())))) == 1:
+        text = text.str.replace(symbols.pop(), "").str.strip()
     marks = ".," if text.str.contains("[.,]").any() else "."
     readings = {}
     for mark in marks:
-        if (text.str.fullmatch(_number_pattern(mark)) | gaps).all():
+        if _all_match(text, _number_pattern(mark)):
             plain = text.str.replace(f"[{OTHER_MARK[mark]}{GROUPING}]|^[+]", "", regex=True).str.replace(mark, ".")
-            readings[mark if len(marks) == 2 else ""] = _to_numbers(plain)
+            numbers = _to_integers(plain) if _all_match(plain, r"-?\d{1,18}") else _to_floats(plain)
+            readings[mark if len(marks) == 2 else ""] = numbers
     return readings
 
 
-def _to_numbers(text: pd.Series) -> pd.Series:
+def _all_match(text: pd.Series, pattern: str) -> bool:
+    parts = (text.head(GLANCE), text) if len(text) > 100 * GLANCE else (text,)
+    return all(part.str.fullmatch(pattern, na=True).all() for part in parts)
+
+
+def _to_floats(text: pd.Series) -> pd.Series:
     # Arrow rounds correctly, where pandas.to_numeric can miss the last bit.
-    numbers = text.astype("float64[pyarrow]").astype(float)
-    if not (text.str.fullmatch(r"-?\d{1,18}") | text.isna()).all():
-        return numbers
+    return text.astype("float64[pyarrow]").astype(float)
+
+
+def _to_integers(text: pd.Series) -> pd.Series:
+    """With gaps, floats as pandas would give, unless they would lose digits."""
+    numbers = text.astype("int64[pyarrow]")
     if not numbers.hasnans:
-        return text.astype("int64[pyarrow]").astype("int64")
-    return text.astype("int64[pyarrow]").astype("Int64") if numbers.abs().max() >= 2**53 else numbers
+        return numbers.astype("int64")
+    return numbers.astype("Int64" if (numbers.abs() >= 2**53).any() else float)
 
 
 def _read_others(text: pd.Series, seen: list[str], date_format: str | None) -> pd.Series | None:

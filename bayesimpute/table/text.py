@@ -28,7 +28,7 @@ LABELS_TO_JUDGE, MOST_STRAYS = 2000, 20
 
 def sample(labels: pd.Index | pd.Series) -> list[str]:
     """Enough of the distinct labels to judge a column by, evenly spaced and without their margins."""
-    return [str(label).strip() for label in labels.array[:: 1 + len(labels) // LABELS_TO_JUDGE]]
+    return [str(label).strip() for label in labels.array[:: 1 + len(labels) // LABELS_TO_JUDGE].tolist()]
 
 
 def quote(values: Iterable[object]) -> str:
