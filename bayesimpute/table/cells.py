@@ -42,6 +42,8 @@ def locate_table(cells: pd.DataFrame) -> pd.DataFrame:
     end = np.flatnonzero((counts > 0) & ~lone).max(initial=header) + 1
     # Rows with only their first cell filled are footnotes if an empty row sets them apart.
     end += int(np.argmin(np.r_[counts[end:], 0] > 0))
+    if mostly(NUMBER_LIKE, cells.iloc[end : last + 1, 0].tolist()):
+        end = last + 1
     for place, outside in ("above", cells.iloc[:header]), ("below", cells.iloc[end : last + 1]):
         if text := [cell for cell in outside.to_numpy().ravel() if cell]:
             warn(f"Skipped the text {place} the table: {quote(text)}.")
@@ -95,7 +97,7 @@ def type_columns(
         example = cells[name][(readings["."] - readings[","]).abs() > 0].iloc[0]
         mark = decimal or (evidence.copy().pop() if len(evidence) == 1 else None)
         if "." in example and point_is_usual and not decimal:
-            mark = "."
+            mark = None if evidence == {","} else "."
         if mark is None:
             raise DataError(
                 f"Column {name!r} holds {example!r}, whose mark could set off decimals or thousands. "

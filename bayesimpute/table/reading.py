@@ -113,10 +113,13 @@ def _text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     ).to_pandas()
+    if len(cells) and "\n" in (swallowed := cells.iloc[-1, -1]) and not text.rstrip().endswith('"'):
+        raise DataError(f"In {path.name!r}, the quote before {swallowed[:40]!r} is never closed. Close or delete it.")
     empty_above = int((cells.head(200) != "").any(axis=1).argmax()) if len(cells) else 0
     for earlier, row in enumerate(uneven):
         content = row.text.strip(f"{separator} \t")
-        if content and row.number - earlier - 1 <= empty_above and 2 * (content.count(separator) + 1) <= width:
+        title_like = width > 2 and content.count(separator) + 1 <= width / 2
+        if content and title_like and row.number - earlier - 1 <= empty_above:
             warn(f"Skipped the text above the table: {content!r}.")
         elif content:
             raise DataError(
@@ -129,10 +132,11 @@ def _text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
 def _layout(lines: list[str]) -> tuple[str, int]:
     """The separator that splits most lines into the same number of cells, and that number."""
     found = [(len(lines) / 2, ",", 1)]
-    for separator in "\t;,|":
+    for separator in "\t;,| ":
         widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator))
         width, agreeing = max(widths.items(), key=lambda item: (item[1], item[0]))
-        if width > 1:
+        # Spaces also occur within cells, so they are the last resort.
+        if width > 1 and (separator != " " or (width > 2 and len(found) == 1)):
             found.append((len(lines) * agreeing / widths.total() + 0.1, separator, width))
     return max(found, key=lambda layout: layout[0])[1:]
 

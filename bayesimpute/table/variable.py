@@ -61,7 +61,7 @@ class Variable:
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
             return series.to_numpy(float)
         if series.dtype.kind == "O":
-            series = pd.to_numeric(series.astype(object))
+            series = pd.to_numeric(series.astype(object).where(series.notna()))
         return series.to_numpy(float, na_value=np.nan)
 
     def decode(self, values: np.ndarray) -> Any:

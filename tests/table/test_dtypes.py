@@ -32,6 +32,7 @@ COLUMNS = {
     **{name: (pd.Series(LABELS, dtype=name), "nominal") for name in ["str", "string", "string[pyarrow]", "category"]},
     **{name: (pd.Series(FLAGS, dtype=name), "binary") for name in ["boolean", "bool[pyarrow]"]},
     "object integers": (pd.Series([pd.NA if n is None else n for n in NUMBERS], dtype=object), "integer"),
+    "object floats": (pd.Series([pd.NaT if x is None else x for x in FRACTIONS], dtype=object), "continuous"),
     "object text": (pd.Series(LABELS, dtype=object), "nominal"),
     "object booleans": (pd.Series(FLAGS, dtype=object), "binary"),
     "object mixture": (pd.Series(["b", None, 1, "c", None, "b"]), "nominal"),

@@ -30,6 +30,7 @@ SAME = {
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "tabs": CLEAN.replace(",", "\t"),
+    "space-separated": CLEAN.replace(",,", ",NA,").replace(",\n", ",NA\n").replace(",", " "),
     "european": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
     "spaces": CLEAN.replace(",", " , "),
     "currency": CLEAN.replace("1200.5", '"$1,200.50"'),
@@ -83,6 +84,9 @@ def test_an_ambiguous_file_needs_an_option(read, text, message, option, value):
         (CLEAN + "Total,85,1280.75,\n", "'Total'"),
         (CLEAN.replace("income", "age"), "'age' is used twice"),
         (CLEAN.replace("Ann", ",years,-,\nAnn"), "units"),
+        ('a,b\n1,"x\n2,y\n', "never closed"),
+        ("x\n1,5\n2,5\n3,5\n", "Row 1 .* has 1 cells"),
+        ("a\tb\n1.234\t1,5\n", "decimals or thousands"),
         ("1.5,2\n3,4\n", "add column names"),
     ],
 )
@@ -99,6 +103,11 @@ def test_a_stray_word_does_not_make_numbers_a_category(read):
     ):
         bi.missingness(read(text))
     pd.testing.assert_frame_equal(read(text, na="refused"), EXPECTED)
+
+
+def test_a_case_with_only_its_number_is_no_footnote(read):
+    with pytest.warns(bi.ImputationWarning, match="empty rows"):
+        assert read("id,x,y\n1,2,3\n\n2,,\n")["id"].tolist() == [1, 2]
 
 
 def test_codes_for_gaps(read):
