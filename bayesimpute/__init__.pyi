@@ -6,6 +6,9 @@ from .errors import DataError as DataError
 from .errors import ImputationWarning as ImputationWarning
 from .joint.equation import Equation as Equation
 from .joint.equation import Normal as Normal
+from .pooling.analysis import pool as pool
+from .pooling.analysis import pool_analysis as pool_analysis
+from .pooling.posterior import pool_posteriors as pool_posteriors
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
 from .table.column import Column as Column

@@ -62,6 +62,16 @@ class Factor:
     ordered: bool = False
     contrast: Any = None
 
+    @property
+    def numeric(self) -> bool:
+        """Whether the labels are numbers or truth values."""
+        return all(isinstance(label, Real) for label in self.codes)
+
+    def numbers(self) -> Expr:
+        if all(label == code for label, code in self.codes.items()):
+            return self.expr
+        return total(self.expr.equals(code) * float(label) for label, code in self.codes.items())
+
 
 def condition(expr: Expr) -> Factor:
     return Factor(expr, {False: 0, True: 1})
@@ -92,6 +102,13 @@ class Reader:
         codes = {label: float(code) for code, label in enumerate(variable.labels.tolist())}
         return Factor(column(variable.position), codes, bool(getattr(variable.dtype, "ordered", False)))
 
+    def named(self, name: str) -> Any:
+        """What a name stands for inside a function or an expression."""
+        try:
+            return CONSTANTS[name] if name in CONSTANTS else self.column(name)
+        except DataError as error:
+            raise UnsupportedError(str(error)) from None
+
     def observed(self, expr: Expr) -> np.ndarray:
         """The expression's finite values, in the rows that have every column that it reads."""
         values = np.broadcast_to(evaluate(expr, self.table.values), self.table.rows)
@@ -105,10 +122,7 @@ class Reader:
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return [self._setting(item) for item in items]
             case ast.Name() | ast.Attribute():
-                name = ast.unparse(node)
-                if name in CONSTANTS:
-                    return CONSTANTS[name]
-                return self.column(name)
+                return self.named(ast.unparse(node))
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 return -self._number(operand) if isinstance(sign, ast.USub) else self._number(operand)
             case ast.UnaryOp(_, operand):
@@ -132,10 +146,8 @@ class Reader:
         value = self._value(node) if value is None else value
         if isinstance(value, Expr | Real):
             return constant(value)  # type: ignore[arg-type]
-        if isinstance(value, Factor) and all(isinstance(label, Real) for label in value.codes):
-            if all(label == code for label, code in value.codes.items()):
-                return value.expr
-            return total(value.expr.equals(code) * float(label) for label, code in value.codes.items())
+        if isinstance(value, Factor) and value.numeric:
+            return value.numbers()
         if isinstance(value, Factor):
             text, example = ast.unparse(node), next(iter(value.codes))
             raise DataError(f"{text} holds labels, not numbers. Compare it with one, as in {text} == {example!r}.")

@@ -16,7 +16,7 @@ class Fit:
     """An analysis of one table.
 
     `covariance` is a matrix, or a vector where only variances are known. `df` is the residual
-    degrees of freedom and `rows` the number of rows used.
+    degrees of freedom, `rows` the number of rows used, and `r_squared` the plain and the adjusted R².
     """
 
     terms: pd.Index
@@ -24,8 +24,7 @@ class Fit:
     covariance: np.ndarray
     df: float | np.ndarray = np.inf
     rows: int | None = None
-    loglik: float | None = None
-    r_squared: float | None = None
+    r_squared: tuple[float, float] | None = None
 
     @property
     def variances(self) -> np.ndarray:

@@ -1,0 +1,123 @@
+"""Run an analysis on completed tables, and pool it."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import pandas as pd
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.equation import Equation
+from bayesimpute.pooling.design import Design, in_table
+from bayesimpute.pooling.fits import Fit
+from bayesimpute.pooling.foreign import read_fit
+from bayesimpute.pooling.rubin import Pooled, combine
+from bayesimpute.table.column import Column
+
+Analysis = str | Equation | Callable[[pd.DataFrame], Any]
+
+
+def pool(fits: Iterable[Any], df_complete: float | None = None) -> Pooled:
+    """Combine one fitted model from each completed table by Rubin's rules.
+
+    Parameters
+    ----------
+    fits
+        statsmodels results, other objects with coefficients and a covariance, or pairs
+        ``(estimate, variance)``. Terms are aligned by name.
+    df_complete
+        The degrees of freedom without gaps. By default the fits' own residual degrees of freedom.
+
+    Examples
+    --------
+    >>> pool([(1.2, 0.25), (0.8, 0.30), (1.0, 0.28)]).m
+    3
+    """
+    if not isinstance(fits, Iterable):
+        raise DataError(f"Pass a list with one fit for each completed table, not a single {type(fits).__name__}.")
+    return combine(map(read_fit, fits), df_complete)
+
+
+def pool_analysis(
+    tables: Sequence[pd.DataFrame],
+    analysis: Analysis,
+    *,
+    columns: Mapping[Hashable, Column] | None = None,
+    weights: Hashable | None = None,
+    cluster: Hashable | None = None,
+    robust: bool | None = None,
+    df_complete: float | None = None,
+) -> Pooled:
+    """Fit an analysis to each completed table, and combine the fits by Rubin's rules.
+
+    Parameters
+    ----------
+    tables
+        Completed tables, such as an `Imputations`.
+    analysis
+        A formula, an `Equation`, or a function from a table to anything that `pool` takes. A plain
+        formula takes its family from the outcome's kind.
+    columns
+        What is known about the columns, which can set the outcome's kind.
+    weights, cluster
+        The names of the columns that hold each row's weight and cluster.
+    robust
+        Whether to use sandwich standard errors (HC1). By default they are used with weights or
+        clusters. With weights that are inverse variances, ``False`` gives weighted least squares' own.
+    df_complete
+        Overrides the degrees of freedom that the analysis would have without gaps.
+    """
+    options = {"weights": weights, "cluster": cluster, "robust": robust}
+    if callable(analysis):
+        refuse_options(options)
+        return combine(each_table(tables, lambda frame: read_fit(analysis(frame))), df_complete)
+    design, frames = prepare(tables, analysis, columns=columns, **options)
+    pooled = combine(each_table(frames, design.fit), df_complete, design.title)
+    unused = ("Rubin's rules ignore the equation's priors; posterior_summary uses them.",) * bool(
+        design.equation.priors
+    )
+    return replace(pooled, notes=design.notes() + unused)
+
+
+def fit_analysis(data: pd.DataFrame, analysis: Analysis, *, columns: Any = None, **options: Any) -> Fit:
+    """Fit an analysis to one table, with the options of `pool_analysis`.
+
+    A formula drops the rows with a gap in a column that it uses, without a warning: `Fit.rows` counts the rest.
+    """
+    if callable(analysis):
+        refuse_options(options)
+        return read_fit(analysis(data))
+    return Design(analysis, data, columns=columns, **options).fit(data)
+
+
+def prepare(tables: Iterable[pd.DataFrame], analysis: Any, **options: Any) -> tuple[Design, Iterator[pd.DataFrame]]:
+    """Read a formula against the first table, and return all the tables, that one included."""
+    first, frames = peek(_checked(tables))
+    options["table"] = options.get("table") or getattr(tables, "table", None)
+    return Design(analysis, first, **options), frames
+
+
+def peek[T](items: Iterator[T]) -> tuple[T, Iterator[T]]:
+    for first in items:
+        return first, chain([first], items)
+    raise DataError("There are no completed tables. Pass the result of impute, or a list of DataFrames.")
+
+
+def each_table[T](tables: Iterable[pd.DataFrame], compute: Callable[[pd.DataFrame], T]) -> Iterator[T]:
+    for number, frame in enumerate(_checked(tables), start=1):
+        with in_table(number):
+            result = compute(frame)
+        yield result
+
+
+def refuse_options(options: Mapping[str, Any]) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise DataError(f"{given[0]} applies to formulas. With a function, pass it to the model inside the function.")
+
+
+def _checked(tables: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    for frame in tables:
+        if not isinstance(frame, pd.DataFrame):
+            raise DataError("Expected completed tables: the result of impute, or a list of DataFrames.")
+        yield frame

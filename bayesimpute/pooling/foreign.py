@@ -1,0 +1,89 @@
+"""Read the fitted models of other packages, by the attributes that they have."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesimpute.errors import DataError
+from bayesimpute.pooling.fits import Fit, labelled_fit
+from bayesimpute.pooling.solver import independent_triangle
+
+ESTIMATES = ("params", "params_", "coefficients", "coef", "coef_")
+COVARIANCES = ("cov_params", "covariance", "cov", "vcov", "variance_matrix_")
+STANDARD_ERRORS = ("bse", "std_errors")
+
+
+def read_fit(result: Any) -> Fit:
+    """A fit from a fitted model, or from a pair of estimates and their variances or covariance."""
+    if isinstance(result, Fit):
+        return result
+    if isinstance(result, tuple | list) and len(result) == 2:
+        return labelled_fit(*result)
+    estimates, covariance = _first_of(result, ESTIMATES), None
+    if estimates is not None and not is_plain(result):
+        _check_soundness(result)
+        if (covariance := _first_of(result, COVARIANCES)) is None:
+            errors = _first_of(result, STANDARD_ERRORS)
+            covariance = None if errors is None else np.square(errors)
+    if covariance is None:
+        raise DataError(
+            f"Cannot find coefficients and their covariance in a {type(result).__name__}. Return a fitted model "
+            "that has both, such as statsmodels' model.fit(), or a pair (estimate, variance)."
+        )
+    fit = labelled_fit(*_labelled(result, estimates, covariance))
+    rows, r_squared = _first_of(result, ("nobs",)), _first_of(result, ("rsquared",))
+    return replace(
+        fit,
+        df=_df(result, len(fit.terms)),
+        rows=None if rows is None else int(rows),
+        r_squared=None if r_squared is None else (r_squared, _first_of(result, ("rsquared_adj",))),
+    )
+
+
+def is_plain(result: Any) -> bool:
+    """Whether a result is just numbers, with no variance."""
+    return isinstance(result, int | float | np.generic | np.ndarray | dict | pd.Series | pd.DataFrame)
+
+
+def _first_of(result: Any, names: tuple[str, ...]) -> Any:
+    for name in names:
+        if (value := getattr(result, name, None)) is not None:
+            return value() if callable(value) else value
+    return None
+
+
+def _labelled(result: Any, estimates: Any, covariance: Any) -> tuple[Any, Any]:
+    model = getattr(result, "model", None)
+    if hasattr(result, "fe_params"):
+        # A mixed model's variance components are rescaled, and have no covariance at their boundary.
+        fixed = len(result.fe_params)
+        estimates, covariance = result.fe_params, np.asarray(covariance)[:fixed, :fixed]
+    if np.ndim(estimates) == 2 and isinstance(covariance, pd.DataFrame) and covariance.index.nlevels == 2:
+        terms = [f"{level}: {term}" for level, term in covariance.index]
+        return pd.Series(np.ravel(estimates, order="F"), terms), covariance.to_numpy()
+    if isinstance(estimates, np.ndarray):
+        estimates, names = estimates.ravel(order="F"), getattr(model, "exog_names", None)
+        if names is not None and len(names) == len(estimates):
+            estimates = pd.Series(estimates, names)
+    return estimates, covariance
+
+
+def _df(result: Any, terms: int) -> float:
+    model = getattr(result, "model", None)
+    if (events := _first_of(model, ("status",))) is not None:
+        return max(float(np.sum(events)) - terms, 1)
+    df = _first_of(result, ("df_resid_inference", "df_resid"))
+    return np.inf if df is None else float(df)
+
+
+def _check_soundness(result: Any) -> None:
+    """statsmodels returns numbers even when its optimiser failed, or when terms are collinear."""
+    converged = getattr(result, "converged", (getattr(result, "mle_retvals", None) or {}).get("converged", True))
+    if not converged:
+        raise DataError("The model did not converge. Raise maxiter or change the method in fit(), or fit fewer terms.")
+    exog = getattr(getattr(result, "model", None), "exog", None)
+    if isinstance(exog, np.ndarray) and exog.ndim == 2:
+        names = getattr(result.model, "exog_names", None) or list(range(exog.shape[1]))
+        independent_triangle(exog, [str(name) for name in names][: exog.shape[1]])

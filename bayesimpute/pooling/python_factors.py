@@ -1,0 +1,97 @@
+"""The parts of an analysis formula that expression trees cannot hold, run by patsy as in statsmodels."""
+
+import inspect
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+from patsy.categorical import categorical_to_int
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.expression import Expr, column
+from bayesimpute.joint.parsing import Factor, Reader, UnsupportedError
+from bayesimpute.joint.splines import Basis
+from bayesimpute.table.table import Table
+
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
+
+
+class PythonFactor:
+    """Python code whose state and levels come from `first`. Its values stand at `positions`, past the table's own."""
+
+    def __init__(self, code: str, first: pd.DataFrame, start: int) -> None:
+        self.factor = patsy.EvalFactor(code)
+        (design,) = patsy.design_matrix_builders([[patsy.Term([self.factor])]], lambda: iter([first]), _user_scope())
+        self.info = design.factor_infos[self.factor]
+        self.positions = range(start, start + (self.info.num_columns or 1))
+        self.contrast = getattr(self.factor.eval(self.info.state, first), "contrast", None)
+        self.reads = [name for name in first.columns if re.search(rf"(?<![\w.]){re.escape(str(name))}(?!\w)", code)]
+
+    @property
+    def value(self) -> Expr | Factor | Basis:
+        leaves = [column(position) for position in self.positions]
+        if self.info.type == "categorical":
+            codes = {label: float(code) for code, label in enumerate(self.info.categories)}
+            return Factor(leaves[0], codes, contrast=self.contrast)
+        return leaves[0] if len(leaves) == 1 else dict(enumerate(leaves))
+
+    def columns(self, frame: pd.DataFrame) -> dict[int, np.ndarray]:
+        try:
+            result = self.factor.eval(self.info.state, frame)
+            if self.info.type == "categorical":
+                codes = np.asarray(categorical_to_int(result, self.info.categories, patsy.NAAction()))
+                result = np.where(codes < 0, np.nan, codes)
+        except patsy.PatsyError as error:
+            raise DataError(f"Cannot compute {self.factor.code}: {error.message}.") from error
+        return dict(zip(self.positions, np.asarray(result, float).reshape(len(frame), -1).T, strict=True))
+
+
+class AnalysisReader(Reader):
+    """A reader that also knows the caller's own variables and functions."""
+
+    def __init__(self, table: Table, first: pd.DataFrame) -> None:
+        super().__init__(table)
+        self.first = first
+        self.python: list[PythonFactor] = []
+        self.computed: dict[int, np.ndarray] = {}
+
+    def read(self, text: str) -> Expr | Factor | Basis:
+        try:
+            return super().read(text)
+        except UnsupportedError as unsupported:
+            try:
+                factor = PythonFactor(text, self.first, len(self.table.variables) + len(self.computed))
+            except (patsy.PatsyError, SyntaxError) as error:
+                reason = getattr(error, "message", error)
+                raise DataError(f"{unsupported} Running it as Python failed too: {reason}.") from error
+        self.python.append(factor)
+        self.computed |= factor.columns(self.first)
+        return factor.value
+
+    def observed(self, expr: Expr) -> np.ndarray:
+        if expr.op == "column" and expr.value in self.computed:
+            return self.computed[expr.value][~np.isnan(self.computed[expr.value])]
+        return super().observed(expr)
+
+    def named(self, name: str) -> Any:
+        try:
+            return super().named(name)
+        except UnsupportedError:
+            # With the caller's knots in hand, a spline stays one of ours and extends beyond its bounds.
+            value = _user_scope().namespace.get(name)
+            if isinstance(value, int | float | str | list | tuple | np.ndarray) and np.size(value) < self.table.rows:
+                return np.asarray(value).tolist()
+            raise
+
+
+def _user_scope() -> patsy.EvalEnvironment:
+    """The variables of the code that called the library, with NumPy and pandas under their usual names."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    scopes = [dict(frame.f_locals), frame.f_globals] if frame else []
+    return patsy.EvalEnvironment([*scopes, {"np": np, "pd": pd}])
