@@ -8,6 +8,14 @@ from .joint.equation import Equation as Equation
 from .joint.equation import Normal as Normal
 from .pooling.analysis import pool as pool
 from .pooling.analysis import pool_analysis as pool_analysis
+from .pooling.descriptive import pool_correlations as pool_correlations
+from .pooling.descriptive import pool_means as pool_means
+from .pooling.descriptive import pool_proportions as pool_proportions
+from .pooling.joint_tests import JointTest as JointTest
+from .pooling.joint_tests import pool_chi_squares as pool_chi_squares
+from .pooling.margins import pool_marginal_effects as pool_marginal_effects
+from .pooling.margins import pool_predictions as pool_predictions
+from .pooling.nested import pool_likelihood_ratio as pool_likelihood_ratio
 from .pooling.posterior import pool_posteriors as pool_posteriors
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates

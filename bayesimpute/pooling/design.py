@@ -54,7 +54,8 @@ class Design:
             table = Table(table.frame, rules)
         self.weights, self.cluster = (_column_name(name, table) for name in (weights, cluster))
         self._read(table, first)
-        family = family_named(self.equation.family_for(self._outcome_kind()))
+        self.family_name = self.equation.family_for(self._outcome_kind())
+        family = family_named(self.family_name)
         if not (used := self._usable(first, self.values(first, self.positions))[0]).all():
             # A level that occurs only in dropped rows must get no term.
             self._read(Table(first[used], rules), first)
@@ -83,7 +84,12 @@ class Design:
         for position in positions.intersection(range(len(self.reader.table.variables))):
             variable = self.reader.table.variables[position]
             series = series_named(frame, variable.name)
-            values[position] = variable.encode(series)
+            try:
+                values[position] = variable.encode(series)
+            except (TypeError, ValueError) as error:
+                raise DataError(
+                    f"Column {variable.name!r} must hold values of type {variable.dtype}: {error}"
+                ) from error
             if variable.labels is not None and (unknown := np.isnan(values[position])).any():
                 # Any code that is not a level: such a row is refused if it is used, and not dropped.
                 values[position][unknown & series.notna().to_numpy()] = -1

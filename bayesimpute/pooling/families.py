@@ -17,13 +17,16 @@ SHAPE_PRIOR_SD = 5.0
 
 
 class Link(NamedTuple):
-    """The scale on which an estimate is nearest to normal, and the way back."""
+    """The scale on which an estimate is nearest to normal, the way back, and the derivative of `forward`."""
 
     forward: Callable[[Any], Any]
     back: Callable[[Any], Any]
+    slope: Callable[[Any], Any]
 
 
-IDENTITY, LOG, LOGIT = Link(np.positive, np.positive), Link(np.log, np.exp), Link(special.logit, special.expit)
+IDENTITY = Link(np.positive, np.positive, np.ones_like)
+LOG = Link(np.log, np.exp, np.reciprocal)
+LOGIT = Link(special.logit, special.expit, lambda p: 1 / (p * (1 - p)))
 
 
 class Family:

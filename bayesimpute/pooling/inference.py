@@ -1,7 +1,8 @@
 """Tests and intervals from an estimate, its standard error and degrees of freedom."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,13 +22,30 @@ def t_table(terms: pd.Index, estimate: np.ndarray, se: np.ndarray, df: np.ndarra
     return pd.DataFrame(table, index=terms)
 
 
-def as_text(title: str, table: pd.DataFrame, notes: Iterable[str] = ()) -> str:
-    return "\n".join([title, table.to_string(float_format=_number, max_rows=200), *notes])
+def back_transformed(summary: pd.DataFrame, back: Callable[[Any], Any]) -> pd.DataFrame:
+    """The columns of a summary that keep their meaning under a rising function."""
+    return back(summary[["estimate", "lower", "upper"]]).assign(p=summary["p"], fmi=summary["fmi"])
 
 
-def as_html(title: str, table: pd.DataFrame, notes: Iterable[str] = ()) -> str:
-    footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
-    return f"<p><strong>{escape(title)}</strong></p>{table.to_html(float_format=_number, max_rows=200)}{footer}"
+def adjusted_df(df_complete: Any) -> Any:
+    """Barnard and Rubin's ``ν (ν + 1) / (ν + 3)``."""
+    return df_complete * (1 - 2 / (df_complete + 3))
+
+
+class Displayed:
+    """A result that shows as a title, a table and notes, in a terminal and in a notebook."""
+
+    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        title, table, notes = self._display()
+        return "\n".join([title, table.to_string(float_format=_number, max_rows=200), *notes])
+
+    def _repr_html_(self) -> str:
+        title, table, notes = self._display()
+        footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
+        return f"<p><strong>{escape(title)}</strong></p>{table.to_html(float_format=_number, max_rows=200)}{footer}"
 
 
 def _number(value: float) -> str:

@@ -1,7 +1,7 @@
 """Rubin's rules."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 from typing import Any
@@ -11,12 +11,14 @@ import pandas as pd
 from scipy import special
 
 from bayesimpute.errors import DataError
+from bayesimpute.pooling.contrasts import find_terms, jacobian, read_contrasts
 from bayesimpute.pooling.fits import Fit, align, labelled_fit
-from bayesimpute.pooling.inference import as_html, as_text, t_table
+from bayesimpute.pooling.inference import Displayed, adjusted_df, back_transformed, t_table
+from bayesimpute.pooling.joint_tests import JointTest, d1, d2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pooled:
+class Pooled(Displayed):
     """Estimates from `m` completed tables, combined by Rubin's rules.
 
     Attributes
@@ -31,6 +33,8 @@ class Pooled:
         The degrees of freedom that the analysis would have without gaps.
     rows
         The rows that each fit used, where known.
+    r_squares
+        Each linear fit's plain and adjusted R², of shape (m, 2).
     title, notes
         What was pooled, and what a reader must know, such as rows that were dropped.
     """
@@ -41,6 +45,7 @@ class Pooled:
     covariances: np.ndarray | None
     df_complete: float | np.ndarray
     rows: np.ndarray | None = None
+    r_squares: np.ndarray | None = None
     title: str = "Estimates"
     notes: tuple[str, ...] = ()
 
@@ -99,11 +104,64 @@ class Pooled:
         """
         return imputations_for(self.summary()["fmi"].fillna(1).max(), self.m, cv, alpha)
 
-    def __repr__(self) -> str:
-        return as_text(*self._display())
+    def ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """Odds, rate or hazard ratios: the exponentiated ``estimate, lower, upper``, with ``p`` and ``fmi``."""
+        return back_transformed(self.summary(level), np.exp)
 
-    def _repr_html_(self) -> str:
-        return as_html(*self._display())
+    def contrast(self, *contrasts: Any) -> "Pooled":
+        """Pool functions of the coefficients. Each is computed in every imputation, with its delta-method variance.
+
+        Parameters
+        ----------
+        *contrasts
+            Each is an expression in the terms, such as ``"g[T.b] - g[T.c]"`` or ``"x / z = 1"``; a weight
+            for each term; or a function of a Series of estimates. A dictionary gives them names.
+        """
+        covariances = self._full_covariances()
+        names, function = read_contrasts(contrasts, self.terms)
+        slopes = jacobian(function, self.estimates, np.sqrt(self.variances.mean(axis=0)))
+        terms, spread = pd.Index(names), slopes @ covariances @ slopes.transpose(0, 2, 1)
+        df = np.where(slopes.any(axis=0), self.df_complete, np.inf).min(axis=1)
+        fits = (Fit(terms, *pair, df) for pair in zip(function(self.estimates), spread, strict=True))
+        return replace(combine(fits, title="Contrasts"), rows=self.rows, notes=self.notes)
+
+    def test(self, terms: Hashable | list[Hashable] | None = None, method: str = "D1") -> JointTest:
+        """Test that several terms are all zero.
+
+        Parameters
+        ----------
+        terms
+            By default all, which suits the result of `contrast`. The name of a factor or a spline
+            stands for all its columns.
+        method
+            ``"D1"`` is the Wald test of the pooled estimates. ``"D2"`` combines each imputation's Wald statistic.
+        """
+        if method.upper() not in ("D1", "D2"):
+            raise DataError(f"method must be 'D1' or 'D2', not {method!r}. For D3 and D4, use pool_likelihood_ratio.")
+        wanted = self.terms if terms is None else [terms] if isinstance(terms, Hashable) else terms
+        places = find_terms(wanted, self.terms)
+        estimates, covariances = self.estimates[:, places], self._full_covariances()[:, places][:, :, places]
+        df = np.broadcast_to(self.df_complete, len(self.terms))[places].min()
+        test = d1(estimates, covariances, df) if method.upper() == "D1" else d2(estimates, covariances)
+        return replace(test, terms=tuple(self.terms[places]))
+
+    def r_squared(self) -> pd.DataFrame:
+        """A linear model's R² and adjusted R², pooled as Fisher's z of their roots: ``estimate, lower, upper, fmi``."""
+        if self.r_squares is None or self.rows is None or self.rows.min() <= 3:
+            raise DataError("R² needs linear regressions on more than 3 rows, and these results are not.")
+        terms = pd.Index(["r_squared", "adjusted"])
+        z = np.sign(self.r_squares) * np.arctanh(np.sqrt(np.abs(self.r_squares).clip(max=1 - 1e-15)))
+        fits = (Fit(terms, row, np.full(2, 1 / (n - 3))) for row, n in zip(z, self.rows, strict=True))
+        summary = combine(fits).summary()
+        margin = 1.96 * summary["se"]  # as mice has it
+        summary = summary.assign(lower=summary["estimate"] - margin, upper=summary["estimate"] + margin)
+        # A negative z is clipped, not squared, or an interval near zero would miss its own estimate.
+        return back_transformed(summary, lambda z: np.tanh(z.clip(lower=0)) ** 2).drop(columns="p")
+
+    def _full_covariances(self) -> np.ndarray:
+        if self.covariances is None:
+            raise DataError("This needs the covariances between terms. Pool covariance matrices, not only variances.")
+        return self.covariances
 
     def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
         notes = list(self.notes)
@@ -140,8 +198,7 @@ def pool_estimates(estimates: Any, covariances: Any, df_complete: float | None =
 def combine(fits: Iterable[Fit], df_complete: float | None = None, title: str = "Estimates") -> Pooled:
     """Pool fits. Unless it is given, the complete-data df is the smallest of theirs."""
     fits = list(align(fits))
-    if len(fits) < 2:
-        raise DataError(f"Pooling needs at least 2 imputations, not {len(fits)}. Impute with a larger m.")
+    require_several(len(fits))
     df = np.min([fit.df for fit in fits], axis=0) if df_complete is None else df_complete
     if not np.all(df > 0):
         raise DataError(f"The complete-data degrees of freedom must be positive, not {df}. Fit fewer terms.")
@@ -153,13 +210,14 @@ def combine(fits: Iterable[Fit], df_complete: float | None = None, title: str = 
         np.array([fit.covariance for fit in fits]) if full else None,
         df,
         None if any(fit.rows is None for fit in fits) else np.array([fit.rows for fit in fits]),
+        None if any(fit.r_squared is None for fit in fits) else np.array([fit.r_squared for fit in fits], float),
         title,
     )
 
 
-def adjusted_df(df_complete: Any) -> Any:
-    """Barnard and Rubin's ``ν (ν + 1) / (ν + 3)``."""
-    return df_complete * (1 - 2 / (df_complete + 3))
+def require_several(m: int) -> None:
+    if m < 2:
+        raise DataError(f"Pooling needs at least 2 imputations, not {m}. Impute with a larger m.")
 
 
 def imputations_for(fmi: float, m: int, cv: float, alpha: float) -> int:
