@@ -1,5 +1,7 @@
 from . import datasets as datasets
 from .classical.em import em as em
+from .classical.pairwise import pairwise as pairwise
+from .classical.task import Filled as Filled
 from .diagnostics.missingness import missingness as missingness
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
@@ -19,5 +21,14 @@ from .pooling.nested import pool_likelihood_ratio as pool_likelihood_ratio
 from .pooling.posterior import pool_posteriors as pool_posteriors
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
+from .studies.amputation import ampute as ampute
+from .studies.comparison import Comparison as Comparison
+from .studies.comparison import compare as compare
+from .studies.methods import Method as Method
+from .studies.methods import fill as fill
+from .studies.methods import methods as methods
+from .studies.performance import Study as Study
+from .studies.scoring import score as score
+from .studies.simulation import simulate as simulate
 from .table.column import Column as Column
 from .table.reading import read as read

@@ -1,0 +1,98 @@
+"""Score imputations against the values that were deleted."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesimpute.errors import DataError
+from bayesimpute.table.column import Column
+from bayesimpute.table.table import Table
+from bayesimpute.table.variable import Variable
+
+type Completed = pd.DataFrame | Sequence[pd.DataFrame]
+SCORES = ["cells", "empty", "rmse", "accuracy", "crps", "coverage", "expected_coverage"]
+
+
+def score(
+    truth: pd.DataFrame,
+    amputed: pd.DataFrame,
+    completed: Completed | Mapping[str, Completed],
+    *,
+    columns: Mapping[Hashable, Column] | None = None,
+) -> pd.DataFrame:
+    """Compare imputations with the truth, on the cells that `truth` has and `amputed` lacks.
+
+    A low error in the cells does not mean valid inference. Use `simulate` to judge that.
+
+    Parameters
+    ----------
+    completed
+        A completed table, a sequence of them, or a dict of either by the method's name.
+
+    Returns
+    -------
+    DataFrame
+        A row for each column, or each method and column. `cells` were deleted, and `empty` of them were not
+        filled and are not scored. `rmse` is that of the imputations' mean, and `accuracy` that of their
+        commonest level. `crps` is the fair continuous ranked probability score, in which two different levels
+        are a distance of 1 apart. `coverage` is that of each cell's 95% interval, and `expected_coverage` is what
+        perfect imputations would reach, which is lower when there are fewer than 39.
+
+    Examples
+    --------
+    >>> score(df, amputed, {name: fill(amputed, name) for name in ["mean", "pmm"]})
+    """
+    if isinstance(completed, Mapping):
+        scores = {name: score(truth, amputed, tables, columns=columns) for name, tables in completed.items()}
+        return pd.concat(scores, names=["method"])
+    table = Table(truth, columns)
+    deleted = _aligned(amputed, truth).isna().to_numpy().T & ~table.missing
+    variables = [variable for variable in table.variables if deleted[variable.position].any()]
+    if not variables:
+        raise DataError("No cell was deleted. Pass the full table first, and the one with gaps second.")
+    draws: dict[Variable, list[np.ndarray]] = {variable: [] for variable in variables}
+    for frame in [completed] if isinstance(completed, pd.DataFrame) else completed:
+        frame = _aligned(frame, truth)
+        for variable in variables:
+            draws[variable].append(_encode(variable, frame.iloc[:, variable.position][deleted[variable.position]]))
+    rows = [_scores(v, table.values[v.position, deleted[v.position]], np.array(draws[v])) for v in variables]
+    return pd.DataFrame(rows, pd.Index([variable.name for variable in variables], name="column"), SCORES)
+
+
+def crps(truth: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """E|X - y| - E|X - X'| / 2 for each column of `draws`, with the second mean over distinct pairs."""
+    m = len(draws)
+    spread = (2 * np.arange(m) - m + 1) @ np.sort(draws, axis=0) / max(m * (m - 1), 1)
+    return np.abs(draws - truth).mean(axis=0) - spread
+
+
+def _scores(variable: Variable, truth: np.ndarray, draws: np.ndarray) -> dict[str, float]:
+    filled, m = ~np.isnan(draws).any(axis=0), len(draws)
+    scores: dict[str, float] = {"cells": len(truth), "empty": int((~filled).sum())}
+    if not filled.any():
+        return scores
+    truth, draws = truth[filled], draws[:, filled]
+    if variable.categorical or variable.labels is not None:
+        levels = np.union1d(draws, truth)
+        commonest = levels[np.argmax([(draws == level).sum(axis=0) for level in levels], axis=0)]
+        distance = sum(crps(1.0 * (truth == level), 1.0 * (draws == level)) for level in levels) / 2
+        return scores | {"accuracy": np.mean(commonest == truth), "crps": np.mean(distance)}
+    scores |= {"rmse": np.sqrt(np.mean((draws.mean(axis=0) - truth) ** 2)), "crps": crps(truth, draws).mean()}
+    if m > 1:
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0, method="weibull")
+        scores["coverage"] = np.mean((lower <= truth) & (truth <= upper))
+        scores["expected_coverage"] = min(0.95, (m - 1) / (m + 1))
+    return scores
+
+
+def _encode(variable: Variable, cells: pd.Series) -> np.ndarray:
+    """A label that the truth lacks, such as "missing", is a wrong answer and not a gap."""
+    values = variable.encode(cells if variable.labels is None else cells.astype(object))
+    return np.where(np.isnan(values) & cells.notna().to_numpy(), -1, values)
+
+
+def _aligned(frame: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
+    if not (isinstance(frame, pd.DataFrame) and frame.index.equals(truth.index) and set(truth) <= set(frame)):
+        raise DataError("Every table must be a DataFrame with the truth's columns, and its rows in the same order.")
+    return frame[truth.columns]

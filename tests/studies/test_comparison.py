@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from studies.tables import linear_table
+
+import bayesimpute as bi
+
+
+@pytest.fixture(scope="module")
+def amputed():
+    return bi.ampute(linear_table(np.random.default_rng(0), 500), {"x": 0.4}, "MAR", depends_on="y", seed=1)
+
+
+def test_card_krueger_under_deletion_and_mean_imputation():
+    comparison = bi.compare(bi.datasets.card_krueger(), "emptot ~ nj * treatment", ["listwise", "mean"])
+    effect = comparison.summary().xs("nj:treatment", level="term")
+    assert_allclose(effect[["estimate", "se"]], [[2.7536058, 1.6884091], [2.6810103, 1.6389960]], atol=1e-7)
+    assert effect["rows"].tolist() == [794, 820]
+    assert "mean: Single imputation understates uncertainty" in repr(comparison)
+    figure = comparison.plot()
+    assert [axes.get_title() for axes in figure.axes] == ["nj", "treatment", "nj:treatment"]
+    assert_allclose(figure.axes[2].lines[0].get_xdata(), effect["estimate"])
+    assert_allclose(np.array(figure.axes[2].collections[0].get_segments())[..., 0], effect[["lower", "upper"]])
+
+
+def test_the_valid_methods_agree_with_direct_likelihood(amputed):
+    many = [bi.Method(name, m=100) for name in ("norm", "mlmi", "mlmi_score")]
+    summary = bi.compare(amputed, "y ~ x", ["ml", *many, "bootstrap_ml"], seed=1).summary()
+    for _, rows in summary.groupby("term"):
+        ml = rows.iloc[0]
+        assert_allclose(rows["estimate"], ml["estimate"], atol=0.35 * ml["se"])
+        assert_allclose(rows["se"], ml["se"], rtol=0.15)
+
+
+def test_the_analysis_reaches_the_imputers():
+    formula, methods = "wage_st ~ nj * treatment", ["pmm", "ml", "mlmi", "regression", "em"]
+    summary = bi.compare(bi.datasets.card_krueger(), formula, methods, seed=1).summary()
+    # Imputing without the interaction gives 0.446.
+    assert_allclose(summary.xs("nj:treatment", level="term")["estimate"], 0.478, atol=0.012)
+
+
+def test_a_function_can_be_the_analysis_and_the_imputer(amputed):
+    import statsmodels.api as sm
+
+    def zeros(data):
+        data["y"] = -1.0
+        return data.fillna(0)
+
+    def hot_deck(data, rng, m):
+        return [data.fillna({"x": pd.Series(rng.choice(data["x"].dropna(), len(data)))}) for _ in range(m)]
+
+    def analysis(data):
+        return sm.OLS(data["y"], data[["x"]]).fit()
+
+    methods = ["listwise", zeros, bi.Method(hot_deck, m=3), "ml"]
+    by_function, by_formula = (bi.compare(amputed, a, methods, seed=1).summary() for a in (analysis, "y ~ 0 + x"))
+    assert list(by_function.index.unique("method")) == ["listwise", "zeros", "hot_deck(m=3)", "ml"]
+    assert_allclose(by_function[["estimate", "se", "rows"]][:3], by_formula[["estimate", "se", "rows"]][:3])
+    assert by_function.loc[("zeros", "x"), "estimate"] == pytest.approx(analysis(amputed.fillna(0)).params["x"])
+
+
+def test_a_logistic_analysis_gets_likelihood_by_imputation_and_a_failure_spares_the_rest(amputed):
+    data = amputed.assign(y=1.0 * (amputed["y"] > 1))
+    with pytest.warns(bi.ImputationWarning, match="pairwise: Failed.*linear regression"):
+        comparison = bi.compare(data, "y ~ x", ["pairwise", "ml", "mlmi"], seed=1)
+    slopes = comparison.summary().xs("x", level="term")["estimate"]
+    assert list(comparison.failures) == ["pairwise"]
+    assert np.isnan(slopes["pairwise"])
+    assert slopes["ml"] == slopes["mlmi"]
+
+
+def test_the_bootstrap_replaces_resamples_that_lose_a_level(amputed):
+    data = amputed.assign(g=np.where(np.arange(500) < 2, "rare", "usual"))
+    with pytest.warns(bi.ImputationWarning, match="resamples"):
+        summary = bi.compare(data, "y ~ x + g", bi.Method("bootstrap", imputer="mlmi", resamples=30), seed=1).summary()
+    assert summary.notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("analysis", "methods", "message"),
+    [
+        ("y ~ x", ["lstwise"], "Did you mean 'listwise'"),
+        ("y ~ x", ["group_mean"], "needs by="),
+        ("y ~ x", ["mean", "mean"], "different labels"),
+        ("y ~ xx", None, "no column 'xx'"),
+        (None, ["mean"], "formula"),
+        ("y ~ x", lambda data: data.dropna(), "rows in the same order"),
+    ],
+)
+def test_bad_requests_are_refused(amputed, analysis, methods, message):
+    with pytest.raises(bi.DataError, match=message):
+        bi.compare(amputed, analysis, methods)
