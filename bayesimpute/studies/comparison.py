@@ -12,7 +12,7 @@ import pandas as pd
 from bayesimpute.classical.task import Task
 from bayesimpute.errors import DataError, ImputationWarning, warn
 from bayesimpute.plots.forest import forest
-from bayesimpute.pooling.inference import as_html, as_text
+from bayesimpute.pooling.inference import Displayed
 from bayesimpute.studies.estimators import COLUMNS
 from bayesimpute.studies.methods import Method, Methods, labelled
 from bayesimpute.table.column import Column
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Displayed):
     """What `compare` found.
 
     Attributes
@@ -61,12 +61,6 @@ class Comparison:
         if unknown := [term for term in chosen if term not in known]:
             raise DataError(f"The analysis has no term {unknown[0]!r}. Choose from {known}.")
         return forest(self._table[self._table.index.isin(chosen, "term")])
-
-    def __repr__(self) -> str:
-        return as_text(*self._display())
-
-    def _repr_html_(self) -> str:
-        return as_html(*self._display())
 
     def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
         by_term = self._table.swaplevel().loc[self._table.index.unique("term")]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesimpute.pooling.inference import as_html, as_text
+from bayesimpute.pooling.inference import Displayed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Displayed):
     """What `simulate` found.
 
     Attributes
@@ -45,12 +45,6 @@ class Study:
         groups = self.results.groupby(["method", "term"], sort=False)
         table = pd.DataFrame({key: _measures(rows, self.truth[key[1]]) for key, rows in groups}).T
         return table.astype({"repeats": int, "failed": int}).rename_axis(["method", "term"])
-
-    def __repr__(self) -> str:
-        return as_text(*self._display())
-
-    def _repr_html_(self) -> str:
-        return as_html(*self._display())
 
     def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
         notes = [
