@@ -45,6 +45,7 @@ ARITHMETIC: dict[type, Callable[[Expr, Expr], Expr]] = {
 }
 ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 CONTRASTS = {name: getattr(patsy, name) for name in ("Treatment", "Sum", "Helmert", "Diff", "Poly")}
+CONTRASTS["contr.treatment"] = lambda base=None: patsy.Treatment(base)
 CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 QUOTED_OR_LOGICAL = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|([&|])""")
 

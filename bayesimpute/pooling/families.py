@@ -146,7 +146,8 @@ class Bernoulli(Family):
         return _log_expit((2 * y - 1) * eta[0])
 
     def gradient(self, y: np.ndarray, eta: list[np.ndarray]) -> list[np.ndarray]:
-        return [y - special.expit(eta[0])]
+        sign = 2 * y - 1
+        return [sign * special.expit(-sign * eta[0])]
 
 
 class Poisson(Family):

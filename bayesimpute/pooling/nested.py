@@ -37,8 +37,9 @@ def pool_likelihood_ratio(
     if (method := method.upper()) not in ("D2", "D3", "D4"):
         raise DataError(f"method must be 'D2', 'D3' or 'D4', not {method!r}. For the Wald test D1, use Pooled.test.")
     larger, frames = prepare(tables, full, columns=columns)
+    tables = list(frames)
     require_several(len(tables))
-    samples = list(each_table(frames, larger.sample))
+    samples = list(each_table(tables, larger.sample))
     larger.notes()
     subsets = [frame[sample.used] for frame, sample in zip(tables, samples, strict=True)]
     null = replace(as_equation(null), family=as_equation(null).family or larger.family_name)

@@ -176,7 +176,7 @@ def _mix_draws(
     draws: np.ndarray, weights: np.ndarray, names: pd.Index, chains: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Weighted draws, of shape (table, draw, term)."""
-    if (effective := np.median(1 / (weights**2).sum(axis=1))) < EFFECTIVE_DRAWS / 4:
+    if (effective := np.median(1 / (weights**2).sum(axis=1))) < EFFECTIVE_DRAWS / 2:
         warn(
             f"The posterior is far from normal, and each table gave only about {effective:.0f} effective draws, so "
             "its limits may be too narrow. Give priors with Equation(priors=...), or fit each table with PyMC."

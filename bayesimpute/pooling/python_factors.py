@@ -67,7 +67,7 @@ class AnalysisReader(Reader):
                 factor = PythonFactor(text, self.first, len(self.table.variables) + len(self.computed))
             except (patsy.PatsyError, SyntaxError) as error:
                 reason = getattr(error, "message", error)
-                raise DataError(f"{unsupported} Running it as Python failed too: {reason}.") from error
+                raise DataError(f"Cannot compute {text} as Python ({reason}). {unsupported}") from error
         self.python.append(factor)
         self.computed |= factor.columns(self.first)
         return factor.value

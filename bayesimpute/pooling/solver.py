@@ -108,7 +108,7 @@ def maximise(objective: Objective) -> Solution:
     independent_triangle(sample.x[:, unheld], np.array(family.terms)[unheld].tolist())
     with np.errstate(all="ignore"):
         theta = family.start(sample.x, sample.y)
-        value = objective.values(theta[None])[0]
+        value, idle = objective.values(theta[None])[0], 0
         for _ in range(MOST_STEPS):
             gradient = objective.scores(theta).sum(axis=0) - objective.precision * (theta - objective.centre)
             information = objective.information(theta)
@@ -116,9 +116,12 @@ def maximise(objective: Objective) -> Solution:
                 break
             covariance, curvatures = _inverse(information)
             step = covariance @ gradient
-            if (gain := gradient @ step) < 1e-6:
-                _refuse_separation(objective, theta, step)
-            if gain < 1e-12:
+            gain = gradient @ step
+            # Steps that gain nothing yet keep moving some rows far are heading for infinity. An outlier makes only one.
+            idle = idle + 1 if gain < 1e-6 and _moves_far(objective, theta, step) else 0
+            if idle > 3:
+                raise _separation(objective, step)
+            if gain < 1e-12 and not idle:
                 if curvatures.min() < 1e-14:
                     break
                 return Solution(theta + step, covariance, df)
@@ -174,16 +177,17 @@ def _inverse(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return root @ root.T, curvatures
 
 
-def _refuse_separation(objective: Objective, theta: np.ndarray, step: np.ndarray) -> None:
-    """A step that gains nothing, yet still moves some rows' predictors far, is heading for infinity."""
-    family, reach = objective.family, np.zeros(len(theta))
-    units = family.units(theta)
-    if all(np.abs(moved).max() < 0.3 * unit for moved, unit in zip(objective.predictors(step), units, strict=False)):
-        return
+def _moves_far(objective: Objective, theta: np.ndarray, step: np.ndarray) -> bool:
+    moves = zip(objective.predictors(step), objective.family.units(theta), strict=False)
+    return any(np.abs(moved).max() > 0.3 * unit for moved, unit in moves)
+
+
+def _separation(objective: Objective, step: np.ndarray) -> DataError:
+    family, reach = objective.family, np.zeros(len(step))
     for matrix, part in objective.blocks:
         reach[part] = np.maximum(reach[part], np.abs(step[part] * matrix).max(axis=0))
     runaway = [name for name, moved in zip(family.names, reach, strict=False) if moved > 0.05 * reach.max()]
-    raise DataError(
+    return DataError(
         f"The {family.title.lower()} has no finite estimate of {', '.join(runaway)}, because some rows' outcomes "
         "are predicted perfectly (separation). Remove the term, merge rare levels, or give it a prior with "
         "Equation(priors=...) and use posterior_summary."

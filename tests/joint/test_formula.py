@@ -70,9 +70,11 @@ def test_terms_are_those_of_statsmodels(data, formula):
     np.testing.assert_allclose(evaluate(regression.outcome, table.values), model.endog)
 
 
-@pytest.mark.parametrize("formula", ["poly(x, 3)", "`a b` + {x + 1} + log(x)"])
+@pytest.mark.parametrize("formula", ["poly(x, 3)", "`a b` + {x + 1} + log(x)", "C(g, contr.treatment(base='b'))"])
 def test_syntax_that_only_formulaic_has(data, formula):
-    pd.testing.assert_frame_equal(design(f"y ~ {formula}", data), pd.DataFrame(formulaic.model_matrix(formula, data)))
+    pd.testing.assert_frame_equal(
+        design(f"y ~ {formula}", data), pd.DataFrame(formulaic.model_matrix(formula, data), dtype=float)
+    )
 
 
 def test_dot_skips_the_outcome_identifiers_and_ignored_columns(data):

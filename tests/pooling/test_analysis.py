@@ -117,6 +117,14 @@ def test_shapes_at_their_boundary_still_give_the_coefficients(data):
         assert_same_fit(ours, simple.estimates, simple.covariance, 0.03)
 
 
+@pytest.mark.parametrize("outlier", [1e3, 1e4, 1e6, 1e8])
+def test_an_outlier_is_not_separation(data, outlier):
+    extra = pd.concat([data, data.head(1).assign(x=outlier, sick=1)])
+    np.testing.assert_allclose(
+        fit_analysis(extra, "sick ~ x").estimates, fit_analysis(data, "sick ~ x").estimates, 1e-6
+    )
+
+
 def test_the_kind_chooses_the_family(tables):
     assert "Linear" in bi.pool_analysis(tables, "visits ~ x").title
     assert "Poisson" in bi.pool_analysis(tables, "visits ~ x", columns={"visits": bi.Column(kind="count")}).title

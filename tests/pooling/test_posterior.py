@@ -40,6 +40,13 @@ def test_a_skewed_logistic_posterior_is_corrected():
     np.testing.assert_allclose(posterior([table] * 600, "y ~ 1").iloc[0][SUMMARY], exact, atol=0.05 * sd)
 
 
+def test_a_correction_that_cannot_be_trusted_says_so():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 70))).add_prefix("x").assign(y=rng.random(300) < 0.3)
+    with pytest.warns(bi.ImputationWarning, match="effective draws"):
+        posterior([table] * 8, "y ~ .")
+
+
 def test_a_large_sample_needs_no_correction():
     table = pd.DataFrame({"y": np.tile([0, 1, 2, 5], 5000)})
     summary = posterior([table] * 8, bi.Equation("y ~ 1", "poisson")).iloc[0]
