@@ -14,9 +14,20 @@ from bayesimpute.table.variable import Variable
 ColumnFunction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.random.Generator], Any]
 Step = Callable[["Chain", "Target"], np.ndarray]
 
+RIDGE = 0.01
+
 
 class Target:
-    """An incomplete column. `own` and `predictors` number the columns of `Chain.x`, whose column 0 is all ones."""
+    """An incomplete column.
+
+    Attributes
+    ----------
+    own, predictors
+        Columns of `Chain.x`, whose column 0 is all ones.
+    ridge
+        The prior precision of each least-squares coefficient, relative to the noise. It is slight, but for
+        a predictor of which the observed rows say nothing, such as a level that occurs only in the gaps.
+    """
 
     def __init__(self, task: Task, features: Features, variable: Variable) -> None:
         position = variable.position
@@ -32,6 +43,9 @@ class Target:
         if len(others) > (most := (len(self.y) - 1) // 2):
             others = others[most_correlated(features.values[:, others], features.values[:, own], most)]
             task.report(variable.name, f"predicted from its {most} best predictors", f"it has {len(self.y)} values")
+        seen = features.values.take(self.observed, axis=0)
+        varies = (np.fmax.reduce(seen) > np.fmin.reduce(seen))[others]
+        self.ridge = np.r_[0, np.where(varies, RIDGE, 1.0)]
         self.own, self.predictors = own + 1, np.r_[0, others + 1]
 
 

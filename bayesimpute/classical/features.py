@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from bayesimpute.classical.task import Filled, Task
-from bayesimpute.joint.expression import Expr, column, columns_read, evaluate
+from bayesimpute.joint.expression import Expr, column, columns_read, evaluate, log, walk
+from bayesimpute.table.events import Event
 from bayesimpute.table.numeric import numeric_view
 from bayesimpute.table.table import Fills, Table
 from bayesimpute.table.variable import Variable
@@ -16,7 +17,7 @@ INDICATED_KINDS = ("binary", "nominal")
 
 
 class Features:
-    """The table's numbers and indicators, then the analysis's other terms, all centred.
+    """The table's numbers, or their logs, and indicators, then the analysis's other terms, all centred.
 
     Attributes
     ----------
@@ -32,15 +33,20 @@ class Features:
     """
 
     def __init__(self, task: Task) -> None:
-        table, view = task.table, numeric_view(task.table)
-        values = np.column_stack([view.values, *(term_values(table, term) for term in task.terms)])
+        table, view, logged = task.table, numeric_view(task.table), _logged_columns(task)
+        expressions: list[Expr] = []
+        for variable in (table.variables[position] for position in dict.fromkeys(view.sources)):
+            plain = column(variable.position)
+            if variable.support is not None and variable.name not in view.names:
+                expressions += [plain.equals(level) for level in variable.support[1:]]
+            else:
+                expressions.append(log(plain) if variable.position in logged else plain)
+        expressions += task.terms
+        values = np.array([term_values(table, expression) for expression in expressions]).reshape(-1, table.rows).T
         sources = np.r_[view.sources, [-1] * len(task.terms)].astype(int)
         names = [*view.names, *["a term of the analysis"] * len(task.terms)]
-        expressions = [
-            expression
-            for position in dict.fromkeys(view.sources)
-            for expression in _encoding(table.variables[position], table.variables[position].name in view.names)
-        ] + task.terms
+        if task.design and len(task.terms) < len(task.design.terms):
+            task.report("the analysis", "some terms are not in the imputation model", "only Python can compute them")
         independent = independent_columns(values)
         kept = np.flatnonzero(independent | (sources >= 0))
         values, self.sources, self.independent = values[:, kept], sources[kept], independent[kept]
@@ -59,6 +65,8 @@ class Features:
         """A column's values from predictions of its features. A level is the likeliest, or with `rng` a draw."""
         own = self.encoding(variable)
         raw = predicted * self.scale[own] + self.centre[own]
+        if self.expressions[own[0]].op == "log":
+            return np.exp(raw[:, 0]).clip(1 if variable.whole else 0)
         if variable.support is None:
             return raw[:, 0]
         if self.expressions[own[0]].op == "column":
@@ -135,6 +143,11 @@ def draw_levels(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (totals[:, :-1] <= rng.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1)
 
 
-def _encoding(variable: Variable, plain: bool) -> list[Expr]:
-    values = column(variable.position)
-    return [values] if plain or variable.support is None else [values.equals(level) for level in variable.support[1:]]
+def _logged_columns(task: Task) -> set[int]:
+    """The incomplete columns whose log the analysis takes. On that scale, no imputation can be negative."""
+    nodes = walk([task.design.outcome_expr, *task.terms]) if task.design else ()
+    logged = {node.args[0].value for node in nodes if node.op == "log" and node.args[0].op == "column"}
+    variables = [v for v in task.targets if v.position in logged and not v.categorical]
+    variables = [v for v in variables if task.table.observed(v.position).min() > 0]
+    task.events += [Event(v.name, "modelled on the log scale", "the analysis takes its log") for v in variables]
+    return {v.position for v in variables}

@@ -8,8 +8,6 @@ from scipy.linalg import lapack
 from bayesimpute.classical.chain import Chain, Target
 from bayesimpute.classical.features import INDICATED_KINDS
 
-# The precision of each slope's prior, relative to the noise. It only matters for a slope that the data leave open.
-RIDGE = 0.01
 DONORS = 5
 
 
@@ -75,12 +73,12 @@ def _fit(chain: Chain, target: Target) -> _Fit:
     rows = gram.take(target.predictors, axis=0)
     xx, xy = rows.take(target.predictors, axis=1), rows.take(target.own, axis=1)
     size = len(xx)
-    xx.reshape(-1)[size + 1 :: size + 1] += RIDGE
+    xx.reshape(-1)[:: size + 1] += target.ridge
     root, fitted, _ = lapack.dposv(xx, xy)
     slopes = np.zeros((len(gram), len(target.own)))
     slopes[target.predictors] = fitted
     first = fitted[:, 0]
-    squares = gram[target.own[0], target.own[0]] - first @ xy[:, 0] - RIDGE * (first[1:] @ first[1:])
+    squares = gram[target.own[0], target.own[0]] - first @ xy[:, 0] - target.ridge @ first**2
     return _Fit(slopes, root, max(squares, 0.0), max(len(target.y) - size, 1))
 
 

@@ -128,10 +128,10 @@ def _derived_terms(task: Task, completed: Tables | None = None) -> list[str]:
     """Only the Bayesian models draw a predictor from the analysis's own likelihood."""
     if hasattr(completed, "posterior_summary"):
         return []
-    incomplete = {variable.position for variable in task.targets if not variable.categorical}
-    gappy = {variable.position for variable in task.targets}
+    incomplete = {variable.position: variable for variable in task.targets}
     for term in task.terms:
-        read = columns_read(term)
-        if (read & incomplete and term.op != "column") or (read & gappy and len(read) > 1):
-            return ["A product or transform of an incomplete column is only approximated, and may be biased."]
+        read, logged = columns_read(term), term.op == "log" and term.args[0].op == "column"
+        for position in read & incomplete.keys():
+            if len(read) > 1 or not (term.op == "column" or logged or incomplete[position].categorical):
+                return ["A product or transform of an incomplete column is only approximated, and may be biased."]
     return []

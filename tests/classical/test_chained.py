@@ -108,3 +108,9 @@ def test_a_function_can_be_one_columns_step():
         bi.fill(data, "pmm", steps={"y": lambda x, y, x_gaps, rng: y})
     with pytest.raises(bi.DataError, match="'y' is continuous.*norm, pmm"):
         bi.fill(data, "pmm", steps={"y": "ordinal"})
+
+
+def test_a_level_that_occurs_only_in_the_gaps_gets_plausible_values():
+    data = linear_table(np.random.default_rng(0))[["x", "y"]].assign(g=np.repeat(["a", "b", "c"], [90, 90, 20]))
+    filled = bi.fill(data.assign(y=data["y"].mask(data["g"] == "c")), "norm", seed=1)
+    assert 0.5 < np.std([table["y"][-20:].mean() for table in filled]) < 2

@@ -91,3 +91,12 @@ def test_the_bootstrap_replaces_resamples_that_lose_a_level(amputed):
 def test_bad_requests_are_refused(amputed, analysis, methods, message):
     with pytest.raises(bi.DataError, match=message):
         bi.compare(amputed, analysis, methods)
+
+
+def test_a_column_whose_log_is_analysed_is_imputed_on_that_scale(amputed):
+    methods = ["regression", "norm", "ml", "mlmi"]
+    plain = bi.compare(amputed, "y ~ x", methods, seed=1)
+    logged = bi.compare(amputed.assign(x=np.exp(amputed["x"])), "y ~ np.log(x)", methods, seed=1)
+    assert_allclose(logged.summary()[["estimate", "se"]], plain.summary()[["estimate", "se"]], rtol=1e-5)
+    assert logged.notes == plain.notes
+    assert "approximated" in bi.compare(amputed, "y ~ I(x**2)", "norm", seed=1).notes["norm"][0]
