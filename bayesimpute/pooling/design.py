@@ -56,7 +56,13 @@ class Design:
         self._read(table, first)
         self.family_name = self.equation.family_for(self._outcome_kind())
         family = family_named(self.family_name)
-        if not (used := self._usable(first, self.values(first, self.positions))[0]).all():
+        values = self.values(first, self.positions)
+        used = self._usable(first, values)[0]
+        factors = [factor.expr for factor in self.reader.factors.values()]
+        factors += [self.outcome_expr] * (family in (Ordinal, Nominal))
+        if not used.all() and any(
+            not np.isin(self.reader.observed(f), evaluate(f, values)[used]).all() for f in factors
+        ):
             # A level that occurs only in dropped rows must get no term.
             self._read(Table(first[used], rules), first)
         self.levels = self._outcome_levels(family)

@@ -182,6 +182,17 @@ def test_state_is_the_same_in_every_table_and_comes_from_the_observed_values(dat
         np.testing.assert_allclose(bi.pool_analysis(given, "y ~ center(x)").estimates, expected)
 
 
+def test_dropped_rows_leave_the_centre_alone(data):
+    gaps = data.assign(y=data.y.mask(data.x > 1))
+    expected = fit_analysis(gaps, f"y ~ g + I(x - {data.x.mean()})").estimates
+    np.testing.assert_allclose(fit_analysis(gaps, "y ~ g + center(x)").estimates, expected)
+
+
+def test_an_outcome_level_of_dropped_rows_alone_gets_no_cut(data):
+    fit = fit_analysis(data.assign(x=data.x.mask(data.grade == "top")), "grade ~ x")
+    assert list(fit.terms) == ["x", "poor/fair", "fair/good"]
+
+
 def test_rows_that_stay_empty_are_dropped_visibly_with_their_levels(data, tables):
     skipped = [table.assign(y=table.y.mask(table.g == "a")) for table in tables]
     count = (data.g == "a").sum()
