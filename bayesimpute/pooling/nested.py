@@ -43,7 +43,7 @@ def pool_likelihood_ratio(
     larger.notes()
     subsets = [frame[sample.used] for frame, sample in zip(tables, samples, strict=True)]
     null = replace(as_equation(null), family=as_equation(null).family or larger.family_name)
-    smaller = Design(null, subsets[0], columns=columns)
+    smaller = Design(null, tables[0], table=larger.reader.table)
     null_samples = list(each_table(subsets, smaller.sample))
     k = larger.family.size - smaller.family.size
     if type(larger.family) is not type(smaller.family) or k < 1 or not _nested(samples[0], null_samples[0]):

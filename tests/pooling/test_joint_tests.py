@@ -6,6 +6,7 @@ from scipy import stats
 
 import bayesimpute as bi
 from bayesimpute.pooling.joint_tests import likelihood_ratio
+from bayesimpute.table.table import Table
 
 
 def assert_as_in_r(test, expected, tolerance=1e-10):
@@ -81,8 +82,15 @@ def test_a_factor_is_tested_by_its_name(data):
 def test_both_models_use_the_same_rows(tables):
     skipped = [table.assign(z=table.z.mask(table.g == "a")) for table in tables]
     with pytest.warns(bi.ImputationWarning, match="Dropped"):
-        test = bi.pool_likelihood_ratio(skipped, "y ~ bs(x, df=4) + z", "y ~ x")
-    assert test == bi.pool_likelihood_ratio([table.dropna() for table in skipped], "y ~ bs(x, df=4) + z", "y ~ x")
+        test = bi.pool_likelihood_ratio(skipped, "y ~ x + z", "y ~ x")
+    assert test == bi.pool_likelihood_ratio([table.dropna() for table in skipped], "y ~ x + z", "y ~ x")
+
+
+def test_both_models_use_the_same_knots(data, tables):
+    class Imputed(list):
+        table = Table(data.assign(x=data.x.mask(data.index < 80)))
+
+    assert bi.pool_likelihood_ratio(Imputed(tables), "y ~ bs(x, df=5) + z", "y ~ bs(x, df=5)").terms == ("z",)
 
 
 @pytest.mark.parametrize(("full", "null"), [("y ~ x", "y ~ x + z"), ("y ~ x + g", "y ~ z"), ("y ~ x + z", "w ~ x")])
