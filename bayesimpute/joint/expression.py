@@ -6,7 +6,7 @@ interpreter each evaluate the same tree. Conditions are numbers: 1 for true and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -152,8 +152,8 @@ def total(operands: Iterable[Operand]) -> Expr:
     return constant(sum(operands))
 
 
-def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Each distinct node once, arguments first. Not recursive, because long sums are deep."""
+def walk(roots: Iterable[Expr], stop: Container[Expr] = ()) -> Iterator[Expr]:
+    """Each distinct node once, arguments first, without entering those in `stop`. Long sums are too deep to recurse."""
     seen: set[Expr] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
@@ -163,7 +163,8 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+            if node not in stop:
+                stack.extend((arg, False) for arg in reversed(node.args))
 
 
 def columns_read(*roots: Expr) -> set[int]:
@@ -194,3 +195,16 @@ def evaluate(root: Expr, columns: Any, functions: Mapping[str, Callable[..., Any
             else:
                 values[node] = functions[node.op](*(values[arg] for arg in node.args), *(node.value or ()))
     return values[root]
+
+
+def normal() -> Expr:
+    """A fresh standard normal draw in each row. Like the other random leaves, only the interpreter evaluates it."""
+    return Expr("normal")
+
+
+def uniform() -> Expr:
+    return Expr("uniform")
+
+
+def exponential() -> Expr:
+    return Expr("exponential")

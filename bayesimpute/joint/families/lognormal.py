@@ -1,0 +1,17 @@
+import numpy as np
+
+from bayesimpute.joint.expression import column, exp, log
+from bayesimpute.joint.families.normal import Gaussian
+from bayesimpute.joint.margins import FixedMargin
+from bayesimpute.table.variable import Variable
+
+
+class Lognormal(Gaussian):
+    """The logarithm is normal."""
+
+    name = "lognormal"
+
+    def margin(self, variable: Variable, observed: np.ndarray) -> FixedMargin:
+        self.require(variable.labels is None and observed.min() > 0, variable, "positive numbers")
+        value = column(variable.position)
+        return FixedMargin(variable.position, log(value), exp(value))

@@ -1,0 +1,21 @@
+from bayesimpute.joint.equation import Normal
+from bayesimpute.joint.expression import Expr, call, exp
+from bayesimpute.joint.families.base import Exprs, gamma, lgamma, softplus
+from bayesimpute.joint.families.poisson import Poisson
+
+
+class NegativeBinomial(Poisson):
+    """Counts with mean μ = exp(eta) and variance μ + μ² / exp(log_shape)."""
+
+    name = "negbinomial"
+
+    @property
+    def extras(self) -> dict[str, Normal]:
+        return {"log_shape": Normal(1, 1.5)}
+
+    def log_density(self, y: Expr, eta: Exprs, extra: Exprs) -> Expr:
+        shape, log_odds = exp(extra[0]), eta[0] - extra[0]
+        return lgamma(y + shape) - lgamma(shape) - lgamma(y + 1) + y * log_odds - (y + shape) * softplus(log_odds)
+
+    def draw(self, eta: Exprs, extra: Exprs) -> Expr:
+        return call("poisson", exp(eta[0] - extra[0]) * gamma(exp(extra[0])))

@@ -1,0 +1,149 @@
+"""Order a joint model around the user's equations and analyses.
+
+The order is p(predictors) · p(outcomes | predictors) · p(other columns | both). Only complete
+predictors are conditioned on: the other columns are modelled even when complete, so that they inform
+the gaps without entering an analysis.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import Block, Plan, Predictor
+from bayesimpute.joint.builder import MOST_LEVELS, Builder
+from bayesimpute.joint.equation import Equation
+from bayesimpute.joint.expression import Expr, columns_read
+from bayesimpute.joint.formula import Term, read_formula
+from bayesimpute.joint.priors import Priors
+from bayesimpute.joint.rules import Rules, in_order
+from bayesimpute.joint.sections import Section
+from bayesimpute.joint.terms import INTERCEPT
+from bayesimpute.table.table import Table
+
+# The families whose parameters in a block are those of a complete-data fit.
+PLAIN_FAMILIES = ("normal", "lognormal", "student", "bernoulli", "poisson", "negbinomial", "beta")
+
+
+@dataclass(frozen=True)
+class Link:
+    """The equations that share an outcome, merged."""
+
+    equation: Equation
+    position: int
+    outcome: Expr
+    terms: tuple[Term, ...]
+    sources: tuple[Equation, ...]
+
+
+def make_plan(
+    table: Table,
+    priors: Priors,
+    equations: Sequence[Equation],
+    analyses: Sequence[Equation],
+    fill_section: Callable[[Section], list[Block]],
+    flexible: bool,
+) -> Plan:
+    """`fill_section` supplies the blocks of the columns that have no equation."""
+    links = _read_links([*equations, *analyses], table)
+    named = set(links).union(*(columns_read(*(term.expr for term in link.terms)) for link in links.values()))
+    rules = Rules(table, named)
+    usable = set(rules.usable)
+    reads = {at: _inputs(link, rules) & usable for at, link in links.items()}
+    builder = Builder(rules, priors, set().union(*reads.values()))
+    incomplete = {at for at in usable if table.missing[at].any() or at in rules.conditions}
+
+    def section(targets: set[int], given: set[int], required: Sequence[Predictor] = ()) -> list[Block]:
+        return fill_section(Section(builder, sorted(targets), sorted(given), required, flexible)) if targets else []
+
+    required: list[Predictor] = []
+    stated = equations or any(analysis.family or analysis.priors for analysis in analyses)
+    if not stated and not any(read & incomplete for read in reads.values()):
+        required = [builder.terms.standardise(term) for link in links.values() for term in link.terms]
+        links, reads = {}, {}
+    for position in links.keys() - usable:
+        name = table.variables[position].name
+        raise DataError(f"Column {name!r} is derived or constant, so it cannot be the outcome of an equation.")
+
+    head = set().union(*reads.values()) - links.keys()
+    blocks, exact, earlier = section(head & incomplete, head - incomplete), {}, set(head)
+    stated_blocks = tuple(range(len(blocks), len(blocks) + len(links)))
+    for position in in_order(reads, table, "equations"):
+        link = links[position]
+        predictors = _predictors(link, builder)
+        if not any(source in equations for source in link.sources):
+            # With several analyses, or skip logic, an outcome must also depend on what its formula leaves out.
+            omitted = earlier - _direct_inputs(link, rules)
+            predictors += [term for at in sorted(omitted) for term in builder.terms.linear(at)]
+        family = link.equation.family_for(table.variables[position].kind)
+        if family in PLAIN_FAMILIES and not ({position} | reads[position]) & rules.conditions.keys():
+            own = [source for source in link.sources if len(read_formula(source.formula, table).terms) == len(predictors)]
+            exact |= {analysis_key(s): len(blocks) for s in own if s.family_for(table.variables[position].kind) == family}
+        blocks.append(builder.users_equation(link.equation, position, link.outcome, predictors))
+        earlier.add(position)
+
+    rest = usable - earlier
+    informing = {at for at in rest - incomplete if _can_inform(builder, at)} if earlier & incomplete else set()
+    given = earlier if earlier & incomplete else usable - (rest & incomplete)
+    blocks += section(rest & incomplete | informing, given, required)
+
+    for position in builder.unused_means:
+        raise DataError(
+            f"Column {table.variables[position].name!r} cannot take a prior for its mean. That needs a numeric "
+            "column with gaps, in a MultivariateNormal or a RegressionChain."
+        )
+    events = tuple(dict.fromkeys([*table.events, *rules.events, *builder.events]))
+    return Plan(tuple(blocks), rules.conditions, rules.computed, rules.order, tuple(sorted(rules.filled)), stated_blocks, exact, events)
+
+
+def analysis_key(analysis: Equation) -> str:
+    """The same for two spellings of an analysis that differ only in spaces."""
+    return repr(("".join(analysis.formula.split()), analysis.family, sorted(analysis.priors.items())))
+
+
+def _read_links(equations: Sequence[Equation], table: Table) -> dict[int, Link]:
+    links: dict[int, Link] = {}
+    for equation in equations:
+        regression = read_formula(equation.formula, table)
+        if len(outcomes := columns_read(regression.outcome)) != 1:
+            raise DataError(f"The outcome of {equation.formula!r} must come from one column. Store it as its own column.")
+        link = Link(equation, *outcomes, regression.outcome, regression.terms, (equation,))
+        links[link.position] = _merged(links[link.position], link) if link.position in links else link
+    return links
+
+
+def _merged(first: Link, second: Link) -> Link:
+    a, b = first.equation, second.equation
+    if a.formula.split("~")[0].strip() != b.formula.split("~")[0].strip() or len({a.family, b.family} - {None}) > 1:
+        raise DataError(f"{a.formula!r} and {b.formula!r} model one outcome in two ways. Impute for each separately.")
+    terms = {frozenset(term.name.split(":")): term for term in reversed(first.terms + second.terms)}
+    ordered = sorted((t for t in first.terms + second.terms if any(t is kept for kept in terms.values())), key=lambda t: t.name != "Intercept")
+    equation = replace(a, family=a.family or b.family, priors={**b.priors, **a.priors})
+    return Link(equation, first.position, first.outcome, tuple(ordered), first.sources + second.sources)
+
+
+def _inputs(link: Link, rules: Rules) -> set[int]:
+    """The columns that must come before the outcome."""
+    condition = [rules.conditions[link.position]] if link.position in rules.conditions else []
+    return columns_read(*(rules.resolve(term.expr) for term in link.terms), *condition)
+
+
+def _direct_inputs(link: Link, rules: Rules) -> set[int]:
+    """The columns that the formula names, or that its derived columns and its own condition read."""
+    read = columns_read(*(term.expr for term in link.terms))
+    while further := columns_read(*(rules.computed[at] for at in read & rules.computed.keys())) - read:
+        read |= further
+    return read | (columns_read(rules.conditions[link.position]) if link.position in rules.conditions else set())
+
+
+def _predictors(link: Link, builder: Builder) -> list[Predictor]:
+    centred = link.terms[0].name == "Intercept"
+    return [INTERCEPT] * centred + [builder.terms.standardise(term, centred) for term in link.terms[centred:]]
+
+
+def _can_inform(builder: Builder, position: int) -> bool:
+    if builder.table.variables[position].kind != "nominal" or len(np.unique(builder.table.values[position])) <= MOST_LEVELS:
+        return True
+    builder.note(position, "left out of the model", f"outside the analysis, a column may have at most {MOST_LEVELS} levels")
+    return False

@@ -1,0 +1,145 @@
+"""Build a column's rank margin from its observed values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesimpute.joint.expression import Curve, column, evaluate
+from bayesimpute.joint.margins import RankMargin, Segments, locate_on
+from bayesimpute.joint.tails import evident_bounds, tail
+from bayesimpute.table.kinds import is_whole
+from bayesimpute.table.variable import Variable
+
+MOST_KNOTS = 11
+FEWEST_IN_SEGMENT = 5
+FEWEST_LEVELS_TO_INTERPOLATE = 12
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Which values a margin must offer besides the observed ones: lower, higher, and in between."""
+
+    below: bool = False
+    above: bool = False
+    between: bool = False
+
+
+def rank_margin(
+    variable: Variable, observed: np.ndarray, reach: Reach, limits: tuple[np.ndarray, np.ndarray] | None = None
+) -> RankMargin:
+    """`limits` are the bounds of the column's gaps, if it has any."""
+    levels, counts = np.unique(observed, return_counts=True)
+    unseen = np.empty(0) if limits is None else _unseen_values(levels, *limits)
+    if variable.categorical:
+        reach, unseen = Reach(), np.empty(0)
+    elif len(unseen):
+        reach = Reach(below=True, above=True, between=True)
+    elif len(levels) < FEWEST_LEVELS_TO_INTERPOLATE:
+        reach = Reach()
+
+    # Bounded gaps that lie where nothing is observed take their place in the ranks.
+    rows = len(observed) + len(unseen)
+    top = np.cumsum(counts) + np.searchsorted(unseen, levels)
+    low, middle, high = special.ndtri(np.array([top - counts, top - counts / 2, top]) / rows)
+    tie_share = 0.0 if variable.categorical else max(0.005, 1.5 / rows)
+    tied = counts / rows > tie_share
+    spike = counts / rows > max(0.02, 2.5 / rows)
+    # A spike at an end is a floor or a ceiling, unless the bounds put gaps beyond it.
+    below = reach.below and (not spike[0] or np.isfinite(low[0]))
+    above = reach.above and (not spike[-1] or np.isfinite(high[-1]))
+    bounds = evident_bounds(levels, limits)
+    whole = variable.whole or (is_whole(levels) and (limits is None or is_whole(np.concatenate(limits))))
+
+    flat = spike if reach.between else np.ones(len(levels), bool)
+    x = np.where(flat, [low, high], middle).T
+    x[0, 0], x[-1, 1] = (middle[0] if below else x[0, 0]), (middle[-1] if above else x[-1, 1])
+    kept = flat | _spread_out(middle) if reach.between else flat
+    x, y = np.clip(x[kept].ravel(), -8, 8), levels[kept].repeat(2)
+    lower = tail(middle, levels, counts, bounds, -1) if below else Curve(x[:0], y[:0])
+    upper = tail(middle, levels, counts, bounds, +1) if above else Curve(x[:0], y[:0])
+    curve = Curve(np.concatenate([lower.x, x, upper.x]), np.concatenate([lower.y, y, upper.y]))
+
+    if reach.between:
+        tie_share, tied = max(0.02, 2.5 / rows) / 2, spike
+    segments = _segments(curve, levels, counts, unseen, tie_share, exact=tied)
+    rounded = whole and (below or above or reach.between)
+    return RankMargin(variable.position, curve, segments, tie_share, not reach.between, rounded, levels, counts)
+
+
+def score_curve(observed: np.ndarray) -> Curve:
+    """From a value to its normal score, through a few dozen points, for use as a predictor."""
+    levels, counts = np.unique(observed, return_counts=True)
+    scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(observed))
+    kept = _spread_out(scores)
+    return Curve(levels[kept], scores[kept])
+
+
+def _spread_out(scores: np.ndarray) -> np.ndarray:
+    """A mask of ascending scores about a quarter apart, with both ends."""
+    kept = np.diff(np.floor(scores * 4), prepend=-np.inf) > 0
+    kept[-1] = True
+    return kept
+
+
+def _unseen_values(levels: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A stand-in value for each gap whose bounds enclose next to no observed level, ascending."""
+    inside = np.searchsorted(levels, high, side="left") - np.searchsorted(levels, low, side="right")
+    lone = inside <= len(levels) // 50
+    low, high = low[lone], high[lone]
+    spread = levels[-1] - levels[0]
+    low, high = np.where(np.isinf(low), high - spread, low), np.where(np.isinf(high), low + spread, high)
+    return np.sort(((low + high) / 2)[np.isfinite(low + high)])
+
+
+def _segments(
+    curve: Curve, levels: np.ndarray, counts: np.ndarray, unseen: np.ndarray, tie_share: float, exact: np.ndarray
+) -> Segments:
+    """Put knots on the edges between levels, about evenly in score, with enough rows between them."""
+    low, high = locate_on(curve, levels, tie_share)
+    tied = low < high
+    edges = np.where(tied[:-1], high[:-1], np.where(tied[1:], low[1:], (high[:-1] + low[1:]) / 2))
+    rows = counts.sum()
+    if len(edges) <= MOST_KNOTS and exact.all():
+        candidates = np.arange(len(edges))
+    else:
+        reach = min(2.2, -special.ndtri(min(0.4, 10 / rows)))
+        wanted = np.linspace(-reach, reach, min(MOST_KNOTS, rows // 25))
+        nearest = np.rint(np.interp(wanted, edges, np.arange(len(edges)))).astype(int)
+        beside_spike = np.flatnonzero(np.maximum(counts[:-1], counts[1:]) > rows / 10)
+        candidates = np.union1d(nearest, beside_spike)
+
+    # Bounded gaps follow a slope and barely inform it, so a segment full of them needs more observed rows.
+    seen, hidden = np.cumsum(counts), np.searchsorted(unseen, levels)
+    chosen: list[int] = []
+    seen_before = hidden_before = 0
+    for edge in candidates:
+        enough_before = seen[edge] - seen_before >= max(FEWEST_IN_SEGMENT, min(hidden[edge] - hidden_before, rows / 3))
+        enough_after = rows - seen[edge] >= max(FEWEST_IN_SEGMENT, min(len(unseen) - hidden[edge], rows / 3))
+        if enough_before and enough_after:
+            chosen.append(edge)
+            seen_before, hidden_before = seen[edge], hidden[edge]
+
+    # An end segment that is a single tie has no slope to learn: it shifts with its edge.
+    first = int(bool(chosen) and chosen[0] == 0 and low[0] == -np.inf)
+    last = len(chosen) + 1 - int(bool(chosen) and chosen[-1] == len(edges) - 1 and high[-1] == np.inf)
+    if not chosen or len(levels) == 2 or first >= last:
+        return Segments()
+    return Segments(np.insert(Segments().knots, 1, edges[chosen]), (first, last))
+
+
+def bootstrapped_values(margin: RankMargin, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Values for scores, after reweighting the levels inside each segment by a Bayesian bootstrap.
+
+    The slopes carry the uncertainty about each segment's share. This adds that about its shape.
+    """
+    places = np.cumsum(margin.counts)
+    ends = np.append(np.rint(special.ndtr(margin.segments.knots[1:-1]) * places[-1]), places[-1])
+    weights = np.cumsum(rng.standard_gamma(margin.counts))
+    weight_ends = weights[np.searchsorted(places, ends)]
+    drawn = np.interp(special.ndtr(scores) * places[-1], np.append(0, ends), np.append(0, weight_ends))
+    values = margin.levels[np.searchsorted(weights[:-1], drawn)]
+    if margin.curve.y[0] == margin.levels[0] and margin.curve.y[-1] == margin.levels[-1]:
+        return values
+    extended = evaluate(margin.value(column(0)), [scores])
+    return np.where((extended < margin.levels[0]) | (extended > margin.levels[-1]), extended, values)

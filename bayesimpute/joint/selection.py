@@ -1,0 +1,103 @@
+"""Choose a flexible model's terms from the pilot fit."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesimpute.joint.blocks import Predictor
+from bayesimpute.joint.builder import Builder
+from bayesimpute.joint.expression import columns_read
+from bayesimpute.joint.pilot import Pilot
+
+MOST_FURTHER_TERMS = 60
+MOST_INTERACTING_COLUMNS = 16
+MOST_INTERACTING_LEVELS = 6
+MOST_MISFITS = 6
+# The share of a column's residual variance that terms must explain. A test alone flags everything in a large table.
+LEAST_GAIN = 0.005
+LEAST_MISFIT = 0.02
+
+
+class Misfit(NamedTuple):
+    """`later` depends on `earlier` in a way that one normal dependence cannot express."""
+
+    earlier: int
+    later: int
+    share: float
+
+
+def further_terms(builder: Builder, pilot: Pilot, targets: Sequence[int], given: Sequence[int]) -> list[Predictor]:
+    """The smooth terms and interactions of the `given` columns that some target needs."""
+    terms, names = builder.terms, [variable.name for variable in builder.table.variables]
+    few_levels = [at for at in given if len(terms.linear(at)) < MOST_INTERACTING_LEVELS]
+    interacting = sorted(strongest(pilot, targets, few_levels, MOST_INTERACTING_COLUMNS))
+    candidates = [(f"a smooth curve of {names[at]}", terms.smooth(at)) for at in given if terms.is_numeric(at)]
+    candidates += [(f"the interaction of {names[a]} and {names[b]}", terms.interaction(a, b)) for a, b in combinations(interacting, 2)]
+    candidates = [(label, group) for label, group in candidates if group]
+    if not candidates:
+        return []
+    evidence, share = _misfit(builder, pilot, [group for _, group in candidates])
+    gain = np.where(evidence > _threshold(evidence.size, 0.2), share, 0)
+    room = min(MOST_FURTHER_TERMS, min(map(builder.seen, targets)) // 10)
+    chosen: list[Predictor] = []
+    for k in np.argsort(-gain.max(axis=1), kind="stable"):
+        label, group = candidates[k]
+        if gain[k].max() > LEAST_GAIN and len(chosen) + len(group) <= room:
+            chosen += group
+            builder.note(targets[gain[k].argmax()], f"model given {label}", _explains(gain[k].max()))
+    return chosen
+
+
+def misfits(builder: Builder, pilot: Pilot, targets: Sequence[int], joint: Sequence[int]) -> list[Misfit]:
+    """The worst pairs among the `joint` columns, judged on the rows where both are observed."""
+    terms = builder.terms
+    groups = {at: terms.flexible(at) + terms.smooth(at) if terms.is_numeric(at) else terms.linear(at) for at in joint}
+    groups = {at: [term for term in group if term is not terms.score(at)] for at, group in groups.items()}
+    read = [at for at in joint if len(groups[at]) > 1]
+    if len(joint) < 2 or not read:
+        return []
+    evidence, share = _misfit(builder, pilot, [groups[at] for at in read])
+    evident = (evidence > _threshold(evidence.size, 0.02)) & (share > LEAST_MISFIT)
+    found: dict[tuple[int, ...], float] = {}
+    for k, j in np.argwhere(evident):
+        pair = tuple(sorted((read[k], targets[j]), key=lambda at: chain_rank(builder, at)))
+        if read[k] != targets[j] and targets[j] in joint and terms.is_numeric(pair[1]):
+            found[pair] = max(found.get(pair, 0), share[k, j])
+    worst = [Misfit(a, b, found[a, b]) for a, b in sorted(found, key=lambda pair: -found[pair])[:MOST_MISFITS]]
+    for misfit in worst:
+        earlier = builder.table.variables[misfit.earlier].name
+        builder.note(misfit.later, f"given an equation of its own, smooth in {earlier}", _explains(misfit.share))
+    return worst
+
+
+def chain_rank(builder: Builder, position: int) -> tuple[bool, float, int]:
+    """Categories come first in a chain, and then the most skewed columns."""
+    terms = builder.terms
+    if not terms.is_numeric(position):
+        return False, 0.0, position
+    return True, -abs(float(np.mean(terms.values(terms.linear(position)[0].standardised) ** 3))), position
+
+
+def strongest(pilot: Pilot, targets: Sequence[int], columns: Sequence[int], count: int) -> list[int]:
+    """The `count` columns most related to any of the targets, in their original order."""
+    if len(columns) <= count:
+        return list(columns)
+    strength = pilot.relevance(targets)
+    kept = set(sorted(columns, key=lambda at: -strength.get(at, 0))[:count])
+    return [at for at in columns if at in kept]
+
+
+def _misfit(builder: Builder, pilot: Pilot, groups: list[list[Predictor]]) -> tuple[np.ndarray, np.ndarray]:
+    read = [sorted(columns_read(*(term.expr for term in group))) for group in groups]
+    return pilot.misfit(groups, [~builder.table.missing[columns].any(axis=0) for columns in read])
+
+
+def _threshold(tests: int, false_alarms: float) -> float:
+    return float(-special.ndtri(false_alarms / tests))
+
+
+def _explains(share: float) -> str:
+    return f"that explains {min(share, 1):.0%} of the variance left by a plain fit"

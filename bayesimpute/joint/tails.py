@@ -1,0 +1,49 @@
+"""Extend a margin beyond the observed values."""
+
+import numpy as np
+
+from bayesimpute.joint.expression import Curve
+
+POWERS = np.array([1, 0.75, 0.5, 0.25, 0.01])
+REACH = np.concatenate([np.arange(0.2, 4, 0.2), np.arange(4, 9)])
+
+
+def evident_bounds(levels: np.ndarray, limits: tuple[np.ndarray, np.ndarray] | None) -> tuple[float, float]:
+    """What nobody needs to be told, unless a gap's `limits` deny it: a sign, or the top of a share."""
+    least, most = levels[0], levels[-1]
+    if least < 0:
+        floor, ceiling = -np.inf, 0.0 if most <= 0 else np.inf
+    else:
+        floor, ceiling = 0.0, next((top for top in (1.0, 100.0) if 0.9 * top < most <= top), np.inf)
+    if limits is None:
+        return floor, ceiling
+    return -np.inf if (limits[1] <= floor).any() else floor, np.inf if (limits[0] >= ceiling).any() else ceiling
+
+
+def tail(scores: np.ndarray, levels: np.ndarray, counts: np.ndarray, bounds: tuple[float, float], side: int) -> Curve:
+    """The curve beyond the last observed level on one side (−1 or +1), ascending.
+
+    The outer half of the observed values picks the power of the value that is straightest in the score.
+    That line continues from the last level, and bends away from an evident bound instead of crossing it.
+    """
+    floor, ceiling = bounds
+    outward = slice(None, None, side)
+    scores, levels, counts = scores[outward], levels[outward], counts[outward]
+    outer = np.cumsum(counts) > counts.sum() / 2
+    outer[-3:] = True
+    powers = POWERS if floor == 0 else POWERS[:1]
+    powered = np.sign(levels[outer]) * np.abs(levels[outer]) ** powers[:, None]
+    covariance = np.cov(scores[outer], powered, fweights=counts[outer])
+    best = np.argmax(covariance[0, 1:] / np.sqrt(np.diag(covariance)[1:]))
+    line = powered[best, -1] + side * REACH * covariance[0, 1 + best] / covariance[0, 0]
+    values = np.sign(line) * np.abs(line) ** (1 / powers[best])
+
+    bound = floor if side < 0 else ceiling
+    if np.isfinite(bound):
+        room, distance = side * (bound - levels[-1]) / 4, side * (bound - values)
+        if room > 0:
+            eased = room * np.exp(np.clip(distance / room - 1, -30, 0))
+            values = bound - side * np.where(distance < room, eased, distance)
+        else:
+            values = np.full(len(REACH), bound)
+    return Curve((scores[-1] + side * REACH)[outward], values[outward])

@@ -1,0 +1,196 @@
+"""One Gibbs sweep of a latent normal block: parameters, then each column's latent cells and margin."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.latent_parameters import Parameters, describe, draw_parameters, set_weights
+from bayesimpute.kernels.margin import Margins, ScalePrior, update_margin
+from bayesimpute.kernels.numerics import (
+    cholesky,
+    interpolate,
+    segment_of,
+    solve_lower,
+    solve_upper,
+    truncated_normal,
+)
+from bayesimpute.kernels.trace import Recorder, record
+
+# Conditional means are computed for this many columns in one pass over the table.
+PANEL = 10
+
+
+class Lists(NamedTuple):
+    """List k is `items[starts[k]:starts[k + 1]]`."""
+
+    starts: np.ndarray
+    items: np.ndarray
+
+
+class Latents(NamedTuple):
+    """The rows of each column whose latent is unknown.
+
+    `free` are gaps drawn one at a time. `pattern_rows` draw their `pattern_columns` together.
+    `confined` rows lie in the score interval `intervals.items[interval_of[...]]` of their column.
+    `tracked` rows can change segment.
+    """
+
+    free: Lists
+    pattern_columns: Lists
+    pattern_rows: Lists
+    confined: Lists
+    interval_of: np.ndarray
+    intervals: Lists
+    tracked: Lists
+
+
+class Block(NamedTuple):
+    """`matrix` stacks the design and the latents, with zeros in the rows that the block leaves out.
+
+    Its first `static` rows never change, so their part of `gram` is computed once. `residuals` is
+    empty unless other blocks need it. `regression` and `dependence` are outputs for the trace.
+    """
+
+    matrix: np.ndarray
+    static: int
+    gram: np.ndarray
+    residuals: np.ndarray
+    scratch: np.ndarray
+    parameters: Parameters
+    margins: Margins
+    latents: Latents
+    regression: np.ndarray
+    dependence: np.ndarray
+
+
+@kernel
+def _draw_patterns(matrix: np.ndarray, precision: np.ndarray, latents: Latents, rng: np.random.Generator) -> None:
+    p, d = precision.shape
+    factor, step, row = np.empty((p, p)), np.empty(p), np.empty(d)
+    for pattern in range(len(latents.pattern_rows.starts) - 1):
+        first, last = latents.pattern_columns.starts[pattern], latents.pattern_columns.starts[pattern + 1]
+        columns, size = latents.pattern_columns.items[first:last], last - first
+        for a in range(size):
+            for b in range(a + 1):
+                factor[a, b] = precision[columns[a], d - p + columns[b]]
+        cholesky(factor, size)
+        for at in range(latents.pattern_rows.starts[pattern], latents.pattern_rows.starts[pattern + 1]):
+            i = latents.pattern_rows.items[at]
+            for k in range(d):
+                row[k] = matrix[k, i]
+            for a in range(size):
+                gradient = 0.0
+                for k in range(d):
+                    gradient -= precision[columns[a], k] * row[k]
+                step[a] = gradient
+            solve_lower(factor, step, size)
+            for a in range(size):
+                step[a] += rng.standard_normal()
+            solve_upper(factor, step, size)
+            for a in range(size):
+                matrix[d - p + columns[a], i] += step[a]
+
+
+@kernel
+def _draw_column(
+    latents: Latents, margins: Margins, j: int, z: np.ndarray, expected: np.ndarray, sd: float, rng: np.random.Generator
+) -> None:
+    for i in latents.free.items[latents.free.starts[j] : latents.free.starts[j + 1]]:
+        z[i] = expected[i] + sd * rng.standard_normal()
+
+    scores, knots = margins.knot_scores[j, : margins.segments[j] + 1], margins.knot_latents[j, : margins.segments[j] + 1]
+    intervals = latents.intervals.items[latents.intervals.starts[j] : latents.intervals.starts[j + 1]]
+    limits = np.empty((len(intervals), 2))
+    for k in range(len(intervals)):
+        for end in range(2):
+            limits[k, end] = interpolate(intervals[k, end], scores, knots)
+    for at in range(latents.confined.starts[j], latents.confined.starts[j + 1]):
+        i, k = latents.confined.items[at], latents.interval_of[at]
+        mean = expected[i]
+        z[i] = mean + sd * truncated_normal((limits[k, 0] - mean) / sd, (limits[k, 1] - mean) / sd, rng)
+
+    for i in latents.tracked.items[latents.tracked.starts[j] : latents.tracked.starts[j + 1]]:
+        margins.segment[j, i] = segment_of(z[i], knots)
+
+
+@kernel
+def _scale_prior(parameters: Parameters, j: int, concentration: np.ndarray) -> ScalePrior:
+    """The priors and the Jacobian of dividing column j's latent by c."""
+    p, d = parameters.weights.shape
+    own = d - p + j
+    power = parameters.sigma_df[j] + (p - 1 - j) - own
+    for alpha in concentration:
+        power -= alpha
+    grow = parameters.sigma_squares[j] / parameters.sigma[j] ** 2
+    for later in range(j + 1, p):
+        grow += parameters.penalty[later, own] * parameters.coefficients[later, own] ** 2
+    shrink = parameters.mean_penalty[j] * parameters.mean[j] ** 2
+    for k in range(1, own):
+        shrink += parameters.penalty[j, k] * parameters.coefficients[j, k] ** 2
+    return ScalePrior(power, grow, shrink)
+
+
+@kernel
+def _rescale(parameters: Parameters, j: int, c: float) -> None:
+    p, d = parameters.weights.shape
+    parameters.mean[j] /= c
+    parameters.sigma[j] /= c
+    for k in range(d):
+        parameters.coefficients[j, k] /= c
+    for later in range(j + 1, p):
+        parameters.coefficients[later, d - p + j] *= c
+
+
+@kernel
+def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng: np.random.Generator) -> None:
+    """Sweep once for each row of `trace` and record it there, or once unrecorded if `trace` is empty.
+
+    With `learn` false the parameters and margins stay as they are, and only latent cells are drawn.
+    """
+    matrix, parameters, margins = block.matrix, block.parameters, block.margins
+    (p, d), rows = parameters.weights.shape, matrix.shape[1]
+    expected, before = block.scratch[-1], block.scratch[-2]
+    precision, scales, turned = np.empty((p, d)), np.ones(p), np.empty((p, p))
+    for draw in range(max(1, len(trace))):
+        if learn:
+            np.dot(matrix[block.static :], matrix.T, block.gram[block.static :])
+            draw_parameters(parameters, block.gram, rng)
+        # precision[j] · (x, z) is the derivative of half the squared residuals in z[j].
+        for a in range(p):
+            for b in range(p):
+                turned[a, b] = parameters.weights[b, d - p + a]
+        np.dot(turned, parameters.weights, precision)
+        _draw_patterns(matrix, precision, block.latents, rng)
+
+        for first in range(0, p, PANEL):
+            last = min(first + PANEL, p)
+            gradients = block.scratch[: last - first]
+            np.dot(precision[first:last], matrix, gradients)
+            for j in range(first, last):
+                z, own, gradient = matrix[d - p + j], precision[j, d - p + j], gradients[j - first]
+                for i in range(rows):
+                    before[i] = z[i]
+                    expected[i] = z[i] - gradient[i] / own
+                _draw_column(block.latents, margins, j, z, expected, 1 / math.sqrt(own), rng)
+                if learn and margins.learnt[j, 0] < margins.learnt[j, 1]:
+                    prior = _scale_prior(parameters, j, margins.concentration[j])
+                    scales[j] = update_margin(margins, j, z, expected, own, prior, rng)
+                    _rescale(parameters, j, scales[j])
+                for later in range(j + 1, last):
+                    weight, gradient = precision[later, d - p + j], gradients[later - first]
+                    for i in range(rows):
+                        gradient[i] += weight * (z[i] - before[i])
+
+        for j in range(p):
+            if scales[j] != 1:
+                z, shrink = matrix[d - p + j], 1 / scales[j]
+                for i in range(rows):
+                    z[i] *= shrink
+        set_weights(parameters)
+        describe(parameters.weights, block.regression, block.dependence)
+        if len(trace):
+            record(recorder, trace[draw])
+    if len(block.residuals):
+        np.dot(parameters.weights, matrix, block.residuals)

@@ -1,0 +1,145 @@
+"""Draw the parameters of a latent normal block from its cross-products.
+
+With x the design (an intercept first) and z the p latents, the block is the sequence of regressions
+
+    z[j] − mean[j] = coefficients[j] · (x[1:], z[:j] − mean[:j]) + sigma[j] e[j],   e ~ Normal(0, I).
+
+Coefficients and means have independent normal priors, and sigma² is scaled inverse chi-square.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.numerics import cholesky, multiply_upper, solve_lower, solve_upper
+
+# Over-relaxed draws (Adler 1981) cancel some of the autocorrelation that imputing the gaps creates.
+RELAXATION = -0.5
+
+
+class Parameters(NamedTuple):
+    """`coefficients` and `penalty` (their prior precision) have a column for each of (x, z); the first is unused.
+
+    `weights` restates the parameters so that e = weights @ (x, z). `sigma_df[j] == 0` holds sigma[j] at 1.
+    """
+
+    mean: np.ndarray
+    coefficients: np.ndarray
+    sigma: np.ndarray
+    weights: np.ndarray
+    mean_centre: np.ndarray
+    mean_penalty: np.ndarray
+    penalty: np.ndarray
+    sigma_df: np.ndarray
+    sigma_squares: np.ndarray
+
+
+@kernel
+def _relax(factor: np.ndarray, shift: np.ndarray, x: np.ndarray, size: int, rng: np.random.Generator) -> None:
+    """Move `x` within Normal(A⁻¹shift, A⁻¹), where `factor` holds A. Overwrites all three."""
+    cholesky(factor, size)
+    solve_lower(factor, shift, size)
+    multiply_upper(factor, x, size)
+    for k in range(size):
+        x[k] = shift[k] + RELAXATION * (x[k] - shift[k]) + math.sqrt(1 - RELAXATION**2) * rng.standard_normal()
+    solve_upper(factor, x, size)
+
+
+@kernel
+def set_weights(parameters: Parameters) -> None:
+    p, d = parameters.weights.shape
+    for j in range(p):
+        weights, scale, own = parameters.weights[j], 1 / parameters.sigma[j], d - p + j
+        for k in range(1, own):
+            weights[k] = -parameters.coefficients[j, k] * scale
+        weights[own] = scale
+        intercept = 0.0
+        for k in range(j + 1):
+            intercept -= weights[d - p + k] * parameters.mean[k]
+        weights[0] = intercept
+
+
+@kernel
+def draw_parameters(parameters: Parameters, gram: np.ndarray, rng: np.random.Generator) -> None:
+    """Overwrite the parameters, given the lower triangle of the cross-products of (x, z)."""
+    p, d = parameters.weights.shape
+    q, rows = d - p, gram[0, 0]
+    centred, factor, shift, offset = np.empty((d, d)), np.empty((d, d)), np.empty(d), np.zeros(d)
+    for j in range(p):
+        offset[q + j] = parameters.mean[j]
+    for a in range(1, d):
+        for b in range(1, a + 1):
+            centred[a - 1, b - 1] = (
+                gram[a, b] - offset[a] * gram[b, 0] - offset[b] * gram[a, 0] + rows * offset[a] * offset[b]
+            )
+
+    for j in range(p):
+        size, coefficients = q + j - 1, parameters.coefficients[j, 1:]
+        if parameters.sigma_df[j] > 0:
+            squares = centred[size, size]
+            for a in range(size):
+                cross = centred[a, a] * coefficients[a] / 2 - centred[size, a]
+                for b in range(a):
+                    cross += centred[a, b] * coefficients[b]
+                squares += 2 * coefficients[a] * cross
+            chi_square = 2 * rng.standard_gamma((rows + parameters.sigma_df[j]) / 2)
+            parameters.sigma[j] = math.sqrt((max(squares, 0.0) + parameters.sigma_squares[j]) / chi_square)
+        precision = 1 / parameters.sigma[j] ** 2
+        for a in range(size):
+            for b in range(a + 1):
+                factor[a, b] = centred[a, b] * precision
+            factor[a, a] += parameters.penalty[j, a + 1]
+            shift[a] = centred[size, a] * precision
+        _relax(factor, shift, coefficients, size, rng)
+
+    set_weights(parameters)
+    weights = parameters.weights
+    for a in range(p):
+        for b in range(a):
+            factor[a, b] = 0.0
+        factor[a, a] = parameters.mean_penalty[a]
+        shift[a] = parameters.mean_penalty[a] * parameters.mean_centre[a]
+    for j in range(p):
+        total = 0.0
+        for k in range(1, q + j + 1):
+            total += weights[j, k] * gram[k, 0]
+        own = weights[j, q:]
+        for a in range(j + 1):
+            shift[a] += own[a] * total
+            for b in range(a + 1):
+                factor[a, b] += rows * own[a] * own[b]
+    _relax(factor, shift, parameters.mean, p, rng)
+    set_weights(parameters)
+
+
+@kernel
+def describe(weights: np.ndarray, regression: np.ndarray, dependence: np.ndarray) -> None:
+    """Restate the block as z = regression @ x + error, whatever the order of its columns.
+
+    Overwrites `regression`, and `dependence` with the error's standard deviations on the diagonal
+    and its correlations below.
+    """
+    p, q = regression.shape
+    solved = np.zeros((p, q + p))
+    for j in range(p):
+        for k in range(q):
+            solved[j, k] = -weights[j, k]
+        solved[j, q + j] = 1.0
+        for earlier in range(j):
+            weight = weights[j, q + earlier]
+            for k in range(q + earlier + 1):
+                solved[j, k] -= weight * solved[earlier, k]
+        for k in range(q + j + 1):
+            solved[j, k] /= weights[j, q + j]
+        for k in range(q):
+            regression[j, k] = solved[j, k]
+        for other in range(j, -1, -1):
+            covariance, mine, theirs = 0.0, solved[j, q:], solved[other, q:]
+            for k in range(other + 1):
+                covariance += mine[k] * theirs[k]
+            if other == j:
+                dependence[j, j] = math.sqrt(covariance)
+            else:
+                dependence[j, other] = covariance / (dependence[j, j] * dependence[other, other])

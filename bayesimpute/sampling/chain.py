@@ -1,0 +1,40 @@
+"""What the run loop needs from a sampler."""
+
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Quantity
+from bayesimpute.table.table import Fills
+
+
+class Snapshot(NamedTuple):
+    """One imputation, and the parameters that it was drawn with."""
+
+    fills: Fills
+    parameters: dict[str, np.ndarray]
+
+
+class Chain(Protocol):
+    divergences: int
+
+    def warm_up(self, sweeps: int) -> None: ...
+
+    def advance(self, sweeps: int) -> np.ndarray:
+        """A row of raw numbers for each sweep."""
+
+    def snapshot(self) -> Snapshot: ...
+
+    def copy(self) -> Self: ...
+
+
+class Sampler(Protocol):
+    quantities: list[Quantity]
+    warm_up_sweeps: int
+    most_sweeps: int
+    threaded: bool
+
+    def new_chain(self, rng: np.random.Generator) -> Chain: ...
+
+    def report(self, draws: np.ndarray) -> None:
+        """Turn raw numbers, along the last axis, into the `quantities` in place."""

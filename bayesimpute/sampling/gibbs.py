@@ -1,0 +1,206 @@
+"""The compiled Gibbs sampler for a plan.
+
+A sweep updates each block's parameters and the gaps that only it depends on. Then one program moves
+the gaps that later blocks read, and draws those that nothing depends on.
+"""
+
+import copy
+from functools import partial
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Quantity
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
+from bayesimpute.joint.calculus import is_linear
+from bayesimpute.joint.expression import Expr, columns_read, evaluate, log, substitute, total, where
+from bayesimpute.kernels import interpreter, latent, trace
+from bayesimpute.sampling.assembler import Assembler
+from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
+from bayesimpute.sampling.chain import Snapshot
+from bayesimpute.sampling.finishing import finish
+from bayesimpute.sampling.latent_layout import lists
+from bayesimpute.sampling.latent_sampler import LatentSampler
+from bayesimpute.sampling.regression_sampler import RegressionSampler
+from bayesimpute.sampling.roles import assign_roles
+from bayesimpute.sampling.workspace import State, Workspace
+from bayesimpute.table.table import Table
+
+STARTING_TRIES = 500
+
+
+class Gibbs:
+    """The part of the sampler that all chains share."""
+
+    warm_up_sweeps = 50
+    threaded = True
+
+    def __init__(self, plan: Plan, table: Table) -> None:
+        self.plan, self.table, self.workspace = plan, table, Workspace(table)
+        self.roles = assign_roles(plan, table)
+        self.blocks: list[BlockSampler] = [
+            LatentSampler(block, self.workspace, self.roles)
+            if isinstance(block, LatentBlock)
+            else RegressionSampler(block, self.workspace, self.roles)
+            for block in plan.blocks
+        ]
+        self.gap_columns = [(block, j) for block in self.blocks for j, role in enumerate(block.roles) if role.gaps.any()]
+        self.moves, self.refresh = self._assemble_moves(), self._assemble_refresh()
+
+        work = table.rows * sum(len(block.margins) + len(block.predictors) / 4 for block in plan.blocks)
+        self.most_sweeps = int(np.clip(2e9 / max(work, 1), 3000, 30_000))
+        self.quantities = [q for k, block in enumerate(self.blocks) for q in block.quantities(k in plan.stated)]
+        for block, j in self.gap_columns:
+            self.quantities += [Quantity(name, str(block.names[j]), block.names[j], True) for name in ("gap_mean", "gap_sd")]
+
+    def new_chain(self, rng: np.random.Generator) -> "GibbsChain":
+        """Gaps start at observed values, redrawn in any row where a term or a skip condition rules them out."""
+        state = self.workspace.new_state(rng)
+        rows = np.ones(self.table.rows, bool)
+        for attempt in range(STARTING_TRIES):
+            for block, j in self.gap_columns:
+                block.start(state, j, np.flatnonzero(rows & block.roles[j].gaps), evenly=attempt > 0)
+            _run(self.refresh, state)
+            if not (rows := self._impossible_rows(state)).any():
+                return GibbsChain(self, state)
+        raise DataError(
+            f"No observed values can fill row {self.table.frame.index[np.argmax(rows)]!r} so that every term is "
+            "defined and every `when` holds. Check the row against the formulas, bounds and conditions."
+        )
+
+    def report(self, draws: np.ndarray) -> None:
+        first = 0
+        for block in self.blocks:
+            block.report(draws[..., first : first + len(block.recorded)])
+            first += len(block.recorded)
+
+    def _impossible_rows(self, state: State) -> np.ndarray:
+        impossible = np.zeros(self.table.rows, bool)
+        for block in self.blocks:
+            for cell in block.changing_terms():
+                impossible |= ~np.isfinite(state.cells[cell.value])
+        values = list(self.table.values)
+        for position, cell in self.workspace.columns.items():
+            values[position] = state.cells[cell.value]
+        for position, condition in self.plan.conditions.items():
+            impossible |= ~self.table.missing[position] & (evaluate(condition, values) == 0)
+        return impossible
+
+    def _assemble_moves(self) -> interpreter.Program | None:
+        moves = Assembler(self.workspace)
+        for block, j in self.gap_columns:
+            role = block.roles[j]
+            # A latent normal block's kernel draws its own bounded gaps.
+            rows = role.shared if isinstance(block, LatentSampler) else role.gaps & role.active
+            for stores in block.moves(j, self._readers(block.block.margins[j].position)) if rows.any() else ():
+                moves.add(np.flatnonzero(rows), stores)
+        for block, j in self.gap_columns:
+            role = block.roles[j]
+            moves.add(np.flatnonzero(role.gaps & role.active), block.publish())
+            moves.add(np.flatnonzero(role.gaps & role.active & ~role.shared), self._value(block, j, block.latent(j)))
+            if (rows := role.gaps & ~role.active).any():
+                drawn = block.predict()
+                moves.add(np.flatnonzero(rows), {block.latent(j): drawn, **self._value(block, j, drawn)})
+        return moves.program() if moves else None
+
+    def _assemble_refresh(self) -> interpreter.Program | None:
+        """Recompute values and terms after the latents were set from outside."""
+        refresh = Assembler(self.workspace)
+        for block, j in self.gap_columns:
+            refresh.add(np.flatnonzero(block.roles[j].gaps), self._value(block, j, block.latent(j)))
+        for block in self.blocks:
+            refresh.add(np.flatnonzero(block.active), block.changing_terms())
+        return refresh.program() if refresh else None
+
+    def _value(self, block: BlockSampler, j: int, latent: Expr) -> dict[Expr, Expr]:
+        position = block.block.margins[j].position
+        return {self.workspace.column(position): block.value(j, latent)} if block.roles[j].is_read else {}
+
+    def _readers(self, position: int) -> Readers:
+        blocks = [block for block in self.blocks if position in inputs(block.block)]
+        # An answer to a question shows that the question applied.
+        answered = {
+            condition: self.workspace.slot(~self.table.missing[at])
+            for at, condition in self.plan.conditions.items()
+            if position in columns_read(condition)
+        }
+
+        def react(value: Expr) -> Reaction:
+            reactions = [block.react(position, value) for block in blocks]
+            ratios = [where(seen, log(substitute(when, {position: value})), 0) for when, seen in answered.items()]
+            stores = {cell: new for reaction in reactions for cell, new in reaction.stores.items()}
+            stores[self.workspace.column(position)] = value
+            return Reaction(total(ratios + [reaction.log_ratio for reaction in reactions]), stores)
+
+        linear = all(is_linear(term.expr, position) for block in blocks for term in block.block.predictors)
+        return Readers(react, linear and not answered and all(isinstance(block, LatentSampler) for block in blocks))
+
+
+class GibbsChain:
+    divergences = 0
+
+    def __init__(self, sampler: Gibbs, state: State) -> None:
+        self.sampler, self.state, self._warmed = sampler, state, 0
+        gaps = lists([np.flatnonzero(block.roles[j].gaps) for block, j in sampler.gap_columns])
+        slots = np.array([block.latent(j).value for block, j in sampler.gap_columns], np.uint32)
+        recorded = lists([block.recorded for block in sampler.blocks]).items
+        self._recorder = trace.Recorder(state.cells, state.numbers, recorded, slots, *gaps)
+        self._updates = [block.bind(state) for block in sampler.blocks]
+        self._whole_sweeps = None
+        if len(sampler.blocks) == 1 and isinstance(only := sampler.blocks[0], LatentSampler) and sampler.moves is None:
+            self._whole_sweeps = partial(latent.sweep, only.kernel_block(state), True, self._recorder)
+
+    def sweep(self, learn: bool = True, warming_up: bool = False) -> None:
+        """With `learn` false, only the latent cells are drawn."""
+        for update in self._updates:
+            update(learn, self._warmed if warming_up else None)
+        _run(self.sampler.moves, self.state)
+        self._warmed += warming_up
+
+    def warm_up(self, sweeps: int) -> None:
+        if self._whole_sweeps:
+            self.advance(sweeps)
+            return
+        for _ in range(sweeps):
+            self.sweep(warming_up=True)
+
+    def advance(self, sweeps: int) -> np.ndarray:
+        draws = np.empty((sweeps, len(self.sampler.quantities)))
+        if self._whole_sweeps and sweeps:
+            self._whole_sweeps(draws, self.state.rng)
+            return draws
+        for draw in draws:
+            self.sweep()
+            self.record(draw)
+        return draws
+
+    def record(self, draw: np.ndarray) -> None:
+        trace.record(self._recorder, draw)
+
+    def snapshot(self) -> Snapshot:
+        sampler, drawn = self.sampler, {}
+        for block, j in sampler.gap_columns:
+            position = block.block.margins[j].position
+            gaps = block.roles[j].gaps[sampler.table.missing[position]]
+            drawn[position] = np.full(len(gaps), np.nan)
+            drawn[position][gaps] = block.imputations(self.state, j)
+        parameters = {name: value for block in sampler.blocks for name, value in block.parameters(self.state).items()}
+        return Snapshot(finish(sampler.plan, sampler.table, drawn), parameters)
+
+    def copy(self) -> "GibbsChain":
+        return GibbsChain(self.sampler, copy.deepcopy(self.state))
+
+    def point(self) -> Point:
+        parts = [part(self.state) for block in self.sampler.blocks for part in (block.parameters, block.cells)]
+        return {name: value for part in parts for name, value in part.items() if value.size}
+
+    def set_point(self, point: Point) -> None:
+        """Cells that `point` leaves out keep their values."""
+        for block in self.sampler.blocks:
+            block.set_point(self.state, point)
+        _run(self.sampler.refresh, self.state)
+
+
+def _run(program: interpreter.Program | None, state: State) -> None:
+    if program is not None:
+        interpreter.run(program, state.cells, state.numbers, state.rng)

@@ -1,0 +1,286 @@
+"""The Gibbs sampler's view of a latent normal block."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Quantity
+from bayesimpute.joint.blocks import LatentBlock, to_data_units
+from bayesimpute.joint.expression import (
+    Curve,
+    Expr,
+    call,
+    column,
+    constant,
+    evaluate,
+    interp,
+    normal,
+    total,
+    uniform,
+    where,
+)
+from bayesimpute.joint.calculus import is_linear
+from bayesimpute.joint.families.base import random_step
+from bayesimpute.joint.margins import RankMargin
+from bayesimpute.joint.ranks import bootstrapped_values
+from bayesimpute.kernels import latent as kernel
+from bayesimpute.kernels.latent_parameters import Parameters, describe, set_weights
+from bayesimpute.kernels.margin import Margins
+from bayesimpute.kernels.trace import Recorder
+from bayesimpute.sampling.assembler import Stores
+from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, metropolis, variable_name
+from bayesimpute.sampling.latent_layout import ROWS_TO_JUDGE_COUPLING, ColumnCells, list_latents, lists
+from bayesimpute.sampling.roles import Role
+from bayesimpute.sampling.workspace import Slots, State, Workspace
+
+MOST_CORRELATIONS = 10_000
+
+
+class LatentSampler(BlockSampler[LatentBlock]):
+    def __init__(self, block: LatentBlock, workspace: Workspace, roles: dict[int, Role]) -> None:
+        super().__init__(block, workspace, roles)
+        p, q = len(block.margins), len(block.predictors)
+        self.lay_out_design()
+        self._latents = workspace.slots(p)
+        self._matrix = Slots(self.design.start, q + p)
+        shared = any(self.reads) or any(role.shared.any() for role in self.roles)
+        self._residuals = workspace.slots(p * shared)
+        self._published = self._latents if self.active.all() else workspace.slots(1)
+
+        self.segments = [margin.segments for margin in block.margins]
+        self._knot_weights = [segments.knot_weights() for segments in self.segments]
+        self._mean, self._sigma = workspace.numbers(np.zeros(p)), workspace.numbers(np.ones(p))
+        self._coefficients, self._weights = (workspace.numbers(np.zeros((p, q + p))) for _ in range(2))
+        self._regression, self._dependence = workspace.numbers(np.zeros((p, q))), workspace.numbers(np.zeros((p, p)))
+        self._slopes = workspace.numbers(_padded([np.ones(segments.count) for segments in self.segments]))
+        self._first_knots = [weights.sum(axis=1) for weights in self._knot_weights]
+        self._knots = workspace.numbers(_padded(self._first_knots))
+
+        self.columns = [ColumnCells(margin, self.table) for margin in block.margins]
+        self._segment = np.empty((p, self.table.rows), np.uint8)
+        for j, (cells, segments) in enumerate(zip(self.columns, self.segments, strict=True)):
+            missing = self.table.missing[block.margins[j].position]
+            self._segment[j] = np.where(missing, segments.count, segments.of(cells.scores))
+            shift = self._first_knots[j][1] - segments.knots[1]  # with all slopes at 1, h is a shift
+            workspace.fill(self._latents[j], np.where(missing, 0, cells.scores + shift) if shift else cells.scores)
+        self._lists = list_latents(block.margins, self.roles, self.columns, self._known_sample())
+        self._choose_recorded()
+
+    def _known_sample(self) -> np.ndarray:
+        rows = slice(None, None, 1 + self.table.rows // ROWS_TO_JUDGE_COUPLING)
+        missing = [self.table.missing[margin.position, rows] for margin in self.block.margins]
+        scores = [np.where(gaps, np.nan, cells.scores[rows]) for gaps, cells in zip(missing, self.columns, strict=True)]
+        terms = [evaluate(term.standardised, self.table.values[:, rows]) for term in self.block.predictors[1:]]
+        return np.array(scores + [term for term in terms if np.ndim(term)])
+
+    def _choose_recorded(self) -> None:
+        p, q = self._regression.shape
+        later, earlier = np.tril_indices(p, -1)
+        near = later - earlier <= (p if len(later) <= MOST_CORRELATIONS else MOST_CORRELATIONS // p)
+        self._pairs = later[near], earlier[near]
+        self._spread = np.flatnonzero((np.arange(p) > 0) | (self.block.sigma_df > 0))
+        self._free_slopes = [(j, k) for j, s in enumerate(self.segments) if s.is_learnt.sum() > 1 for k in range(*s.learnt)]
+        slopes = self._slopes.indices
+        self.recorded = np.concatenate(
+            [
+                self._regression.indices[:, 0],
+                self._dependence.indices.diagonal()[self._spread],
+                self._regression.indices.ravel()[: p * q * (q > 1)],
+                self._dependence.indices[self._pairs],
+                np.array([slopes[place] for place in self._free_slopes], int),
+            ]
+        )
+
+    def quantities(self, stated: bool) -> list[Quantity]:
+        names, terms = self.names, self.block.predictors
+        return [
+            *(Quantity("mean", str(name), name, True) for name in names),
+            *(Quantity("sigma", str(names[j]), names[j], True) for j in self._spread),
+            *(Quantity("coefficient", f"{n} ~ {term.name}", n, stated) for n in names for term in terms if len(terms) > 1),
+            *(Quantity("correlation", f"{names[a]}, {names[b]}", names[b], False) for b, a in zip(*self._pairs, strict=True)),
+            *(Quantity("margin_slope", f"{names[j]}, {k}", names[j], False) for j, k in self._free_slopes),
+        ]
+
+    def report(self, draws: np.ndarray) -> None:
+        p, q = self._regression.shape
+        centres, scales = np.array([(margin.centre, margin.scale) for margin in self.block.margins]).T
+        draws[..., :p] = centres + scales * draws[..., :p]
+        first = p + len(self._spread)
+        draws[..., p:first] *= scales[self._spread]
+        for j, margin in enumerate(self.block.margins if q > 1 else ()):
+            matrix, offset = to_data_units(self.block.predictors, margin)
+            own = draws[..., first + j * q : first + (j + 1) * q]
+            own[:] = own @ matrix.T + offset
+
+    def latent(self, j: int) -> Expr:
+        return self._published[j]
+
+    def publish(self) -> Stores:
+        return {} if self._published is self._latents else {self._published[0]: self._latents[0]}
+
+    def value(self, j: int, latent: Expr) -> Expr:
+        return self.block.margins[j].value(self._score(j, latent))
+
+    def _score(self, j: int, latent: Expr) -> Expr:
+        segments = self.segments[j]
+        if not segments.is_learnt.any():
+            return latent
+        return interp(latent, Curve(self._knots.indices[j, : segments.count + 1], segments.knots))
+
+    def shift(self, changes: dict[int, Expr], first: int = 0) -> Reaction:
+        stores, squares = {}, []
+        for j in range(first, len(self.block.margins)):
+            old = self._residuals[j]
+            step = total(self._weights[j, k] * change for k, change in changes.items())
+            stores[old] = old + step
+            squares.append(step * (old + stores[old]))
+        return Reaction(-0.5 * total(squares), stores)
+
+    def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
+        """An independent proposal from a parabola through the readers' log-density, then a random walk.
+
+        The first is an exact draw where the readers are normal and linear in the column.
+        """
+        z, own, margin = self._latents[j], self.design.count + j, self.block.margins[j]
+        later = range(j, len(self.block.margins))
+        sd = 1 / call("sqrt", total(self._weights[k, own] ** 2 for k in later))
+        here = sd * total(self._weights[k, own] * self._residuals[k] for k in later)
+        mean = z - sd * here
+
+        def move(to: Expr, log_ratio: Expr) -> Stores:
+            new = mean + sd * to
+            stores = {z: new, **self.shift({own: new - z}, j).stores}
+            return metropolis(readers.react(self.value(j, new)), log_ratio, stores, self.inside(j, self._score(j, new)))
+
+        exact = readers.quadratic and self.roles[j].limits is None and is_linear(margin.value(column(0)), 0)
+        left, middle, right = (readers.react(self.value(j, mean + side * sd)).log_ratio for side in (-1, 0, 1))
+        slope, bend = (right - left) / 2, call("maximum", 2 * middle - left - right, 0)
+        # Sometimes ignoring the parabola lets a gap cross between modes.
+        trusted = constant(1) if exact else (call("abs", slope) + bend < 1e12) * (uniform() < 0.8)
+        precision = 1 + where(trusted, bend, 0)
+        peak, noise = where(trusted, slope, 0) / precision, normal()
+        proposal = peak + noise / call("sqrt", precision)
+        yield move(proposal, (here**2 - proposal**2 + noise**2 - precision * (here - peak) ** 2) / 2)
+        if not exact:
+            proposal = here + random_step()
+            yield move(proposal, (here**2 - proposal**2) / 2)
+
+    def predict(self) -> Expr:
+        terms = enumerate(self.block.predictors)
+        fitted = total(self._coefficients[0, k] * term.standardised for k, term in terms if k)
+        return self._mean[0] + fitted + self._sigma[0] * normal()
+
+    def start(self, state: State, j: int, rows: np.ndarray, evenly: bool) -> None:
+        pool = np.unique(self._pools[j]) if evenly else self._pools[j]
+        self._set_gaps(state, j, rows, self._to_latent(state, j, self.scatter(state, j, rows, pool)))
+
+    @cached_property
+    def _pools(self) -> list[np.ndarray]:
+        pairs = zip(self.columns, self.block.margins, strict=True)
+        return [np.sort(cells.scores[~self.table.missing[margin.position]]) for cells, margin in pairs]
+
+    def _set_gaps(self, state: State, j: int, rows: np.ndarray, latents: np.ndarray) -> None:
+        self._latents.of(state)[j, rows] = latents * self.active[rows]
+        self._published.of(state)[j, rows] = latents
+
+    def _to_latent(self, state: State, j: int, scores: np.ndarray) -> np.ndarray:
+        segments = self.segments[j]
+        return np.interp(scores, segments.knots, self._knots.of(state)[j, : segments.count + 1])
+
+    def _to_score(self, state: State, j: int, latents: np.ndarray) -> np.ndarray:
+        segments = self.segments[j]
+        if not segments.is_learnt.any():
+            return latents
+        return np.interp(latents, self._knots.of(state)[j, : segments.count + 1], segments.knots)
+
+    def imputations(self, state: State, j: int) -> np.ndarray:
+        margin, role = self.block.margins[j], self.roles[j]
+        scores = self._to_score(state, j, self._published.of(state)[j, role.gaps])
+        if isinstance(margin, RankMargin) and margin.stepped and not role.is_read and role.limits is None:
+            return bootstrapped_values(margin, scores, state.rng)
+        return evaluate(margin.value(column(0)), [scores])
+
+    def bind(self, state: State) -> Callable[[bool, int | None], None]:
+        block, nothing = self.kernel_block(state), np.empty((0, 0))
+        none = lists([])
+        recorder = Recorder(state.cells, state.numbers, none.items, none.items, none.starts, none.items)
+        return lambda learn, _: kernel.sweep(block, learn, recorder, nothing, state.rng)
+
+    def kernel_block(self, state: State) -> kernel.Block:
+        matrix = self._matrix.of(state)
+        static = next((k for k, reads in enumerate(self.reads) if reads), self.design.count)
+        gram = np.zeros((len(matrix), len(matrix)))
+        gram[:static, :static] = matrix[:static] @ matrix[:static].T
+        margins = Margins(
+            np.array([segments.count for segments in self.segments]),
+            np.array([segments.learnt for segments in self.segments]),
+            _padded([segments.intercepts for segments in self.segments]),
+            _padded([segments.shares for segments in self.segments]),
+            _padded([segments.concentration(self.block.margin_rows) for segments in self.segments]),
+            _padded([segments.knots for segments in self.segments]),
+            self._knots.of(state),
+            self._slopes.of(state),
+            self._segment.copy() if len(self._lists.tracked.items) else self._segment,
+        )
+        scratch = np.empty((min(kernel.PANEL, len(self.segments)) + 2, self.table.rows))
+        outputs = self._regression.of(state), self._dependence.of(state)
+        residuals = self._residuals.of(state)
+        return kernel.Block(matrix, static, gram, residuals, scratch, self._parameters(state), margins, self._lists, *outputs)
+
+    def _parameters(self, state: State) -> Parameters:
+        block, own = self.block, (self._mean, self._coefficients, self._sigma, self._weights)
+        priors = block.mean_centre, block.mean_sd**-2, block.coefficient_sd**-2, block.sigma_df, block.sigma_squares
+        return Parameters(*(numbers.of(state) for numbers in own), *priors)
+
+    def holds_scores(self, j: int) -> bool:
+        """Whether column j's gaps are scores in the PyMC model, so that their values do not move with the margin."""
+        return self.roles[j].is_read or self.roles[j].limits is not None
+
+    def parameters(self, state: State) -> Point:
+        block = self.block
+        point = {
+            variable_name(block.name, "mean"): self._mean.of(state).copy(),
+            variable_name(block.name, "coefficients"): self._coefficients.of(state)[block.free_coefficients],
+            variable_name(block.name, "variance"): self._sigma.of(state)[block.sigma_df > 0] ** 2,
+        }
+        for name, segments, slopes in zip(self.names, self.segments, self._slopes.of(state), strict=True):
+            if segments.is_learnt.sum() > 1:
+                point[variable_name(name, "margin")] = (segments.shares * slopes[: segments.count])[segments.is_learnt]
+        return point
+
+    def cells(self, state: State) -> Point:
+        point = {}
+        for j, name in enumerate(self.names):
+            gaps = self._published.of(state)[j, self.roles[j].gaps]
+            point[variable_name(name, "latent")] = self._to_score(state, j, gaps) if self.holds_scores(j) else gaps
+            point[variable_name(name, "tied")] = self._to_score(state, j, self._latents.of(state)[j, self.columns[j].tied])
+        return point
+
+    def set_point(self, state: State, point: Point) -> None:
+        block, empty = self.block, np.empty(0)
+        self._mean.of(state)[:] = point[variable_name(block.name, "mean")]
+        self._coefficients.of(state)[block.free_coefficients] = point.get(variable_name(block.name, "coefficients"), empty)
+        self._sigma.of(state)[block.sigma_df > 0] = np.sqrt(point.get(variable_name(block.name, "variance"), empty))
+        set_weights(self._parameters(state))
+        describe(self._weights.of(state), self._regression.of(state), self._dependence.of(state))
+        for j, (name, segments) in enumerate(zip(self.names, self.segments, strict=True)):
+            if (shares := point.get(variable_name(name, "margin"))) is not None:
+                slopes = self._slopes.of(state)[j, : segments.count]
+                slopes[segments.is_learnt] = shares / segments.shares[segments.is_learnt]
+                self._knots.of(state)[j, : segments.count + 1] = self._knot_weights[j] @ slopes
+            scores = self.columns[j].scores.copy()
+            scores[self.columns[j].tied] = point.get(variable_name(name, "tied"), scores[self.columns[j].tied])
+            observed = ~self.table.missing[block.margins[j].position]
+            self._latents.of(state)[j, observed] = self._to_latent(state, j, scores[observed])
+            if (gaps := point.get(variable_name(name, "latent"))) is not None:
+                latents = self._to_latent(state, j, gaps) if self.holds_scores(j) else gaps
+                self._set_gaps(state, j, np.flatnonzero(self.roles[j].gaps), latents)
+
+
+def _padded(arrays: list[np.ndarray]) -> np.ndarray:
+    """Stack arrays of different sizes, with zeros after the smaller ones."""
+    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)))
+    for target, array in zip(stacked, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return stacked

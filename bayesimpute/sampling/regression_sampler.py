@@ -1,0 +1,158 @@
+"""The Gibbs sampler's view of a regression block."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Quantity
+from bayesimpute.joint.blocks import RegressionBlock, parameter_names, regression_to_data_units
+from bayesimpute.joint.calculus import derivative
+from bayesimpute.joint.expression import Expr, column, constant, evaluate, exponential, log, total, where
+from bayesimpute.kernels import regression as kernel
+from bayesimpute.sampling.assembler import Assembler, Stores
+from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, metropolis, variable_name
+from bayesimpute.sampling.laplace import fit_laplace
+from bayesimpute.sampling.roles import Role
+from bayesimpute.sampling.workspace import State, Workspace
+
+MOST_LEVELS_TO_ENUMERATE = 6
+MOST_STEPS = 32
+TARGET_ACCEPTANCE = 0.7
+# The warm-up sweeps that refit the proposal. The early ones also jump to a dispersed draw from it.
+JUMPS, REFITS = (0, 4, 12), (30,)
+
+
+class RegressionSampler(BlockSampler[RegressionBlock]):
+    def __init__(self, block: RegressionBlock, workspace: Workspace, roles: dict[int, Role]) -> None:
+        super().__init__(block, workspace, roles)
+        self.family, (self.margin,) = block.family, block.margins
+        parts, size = len(self.family.predictors), len(block.prior_mean)
+        self.lay_out_design()
+        self._eta, self._scores = workspace.slots(parts), workspace.slots(parts)
+        observed = ~self.table.missing[self.margin.position]
+        self.outcome = np.zeros(self.table.rows)
+        self.outcome[observed] = self.margin.locate(self.table.observed(self.margin.position))[0]
+        self._pool = np.sort(self.outcome[observed])
+        self._y = workspace.slot(self.outcome)
+
+        self._theta, self._root = workspace.numbers(block.prior_mean), workspace.numbers(np.zeros((size, size)))
+        self._log_steps = workspace.numbers([0])
+        self._totals = workspace.numbers(np.zeros(1 + len(self.family.extras)))
+        self._extra = [self._theta[k] for k in range(parts * self.design.count, size)]
+        self._etas = [self._eta[k] for k in range(parts)]
+        self.recorded = self._theta.indices
+
+        density = self._density(self._y)
+        slopes = [derivative(density, extra) for extra in self._extra]
+        likelihood = Assembler(workspace)
+        likelihood.add(
+            np.flatnonzero(self.active),
+            {self._scores[k]: derivative(density, eta) for k, eta in enumerate(self._etas)},
+            {self._totals[k]: value for k, value in enumerate([density, *slopes])},
+        )
+        self._likelihood = likelihood.program()
+
+    def _density(self, y: Expr) -> Expr:
+        return self.family.log_density(y, self._etas, self._extra)
+
+    def quantities(self, stated: bool) -> list[Quantity]:
+        (name,), labels = self.names, parameter_names(self.block.predictors, self.family)
+        return [
+            Quantity("coefficient", f"{name} ~ {label}", name, stated or label.endswith("Intercept") or label in self.family.extras)
+            for label in labels
+        ]
+
+    def report(self, draws: np.ndarray) -> None:
+        matrix, offset = regression_to_data_units(self.block.predictors, self.margin, self.family)
+        draws[:] = draws @ matrix.T + offset
+
+    def latent(self, j: int) -> Expr:
+        return self._y
+
+    def value(self, j: int, latent: Expr) -> Expr:
+        return self.margin.value(latent)
+
+    def _combine(self, terms: dict[int, Expr]) -> list[Expr]:
+        """Each linear predictor's sum of these terms times their coefficients."""
+        size = self.design.count
+        return [total(self._theta[part * size + k] * term for k, term in terms.items()) for part in range(len(self._etas))]
+
+    def shift(self, changes: dict[int, Expr]) -> Reaction:
+        etas = [eta + change for eta, change in zip(self._etas, self._combine(changes), strict=True)]
+        log_ratio = self.family.log_density(self._y, etas, self._extra) - self._density(self._y)
+        return Reaction(self.masked(log_ratio), dict(zip(self._etas, etas, strict=True)))
+
+    def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
+        """An exact draw among a few levels; otherwise a proposal from the regression, then a nearby one."""
+        y = self._y
+        if 0 < len(self.family.levels) <= MOST_LEVELS_TO_ENUMERATE:
+            choice, best = y, constant(-np.inf)
+            for level in map(constant, range(len(self.family.levels))):
+                utility = self._density(level) + readers.react(self.value(j, level)).log_ratio - log(exponential())
+                better = utility > best if (allowed := self.inside(j, level)) is None else (utility > best) * allowed
+                choice, best = where(better, level, choice), where(better, utility, best)
+            yield {y: choice, **readers.react(self.value(j, choice)).stores}
+            return
+        new = self.family.draw(self._etas, self._extra)
+        yield metropolis(readers.react(self.value(j, new)), 0, {y: new}, self._allowed(new))
+        new, correction = self.family.nudge(y, float(self._pool.std()))
+        own_ratio = self._density(new) - self._density(y) + correction
+        yield metropolis(readers.react(self.value(j, new)), own_ratio, {y: new}, self._allowed(new))
+
+    def _allowed(self, y: Expr) -> Expr:
+        inside, finite = self.inside(0, y), (y - y).equals(0)
+        return finite if inside is None else finite * inside
+
+    def predict(self) -> Expr:
+        terms = {k: predictor.standardised for k, predictor in enumerate(self.block.predictors)}
+        return self.family.draw(self._combine(terms), self._extra)
+
+    def start(self, state: State, j: int, rows: np.ndarray, evenly: bool) -> None:
+        y = self.scatter(state, j, rows, np.unique(self._pool) if evenly else self._pool)
+        if self.family.domain in ("count", "level") and (limits := self.roles[0].limits) is not None:
+            y = np.clip(np.rint(y), np.ceil(limits[0, rows]), np.floor(limits[1, rows]))
+        if self.family.domain == "jumping":
+            y = np.where(y == 0, -1, y)
+        state.cells[self._y.value, rows] = y
+
+    def imputations(self, state: State, j: int) -> np.ndarray:
+        return evaluate(self.margin.value(column(0)), [state.cells[self._y.value, self.roles[0].gaps]])
+
+    def _kernel_block(self, state: State) -> kernel.Regression:
+        views = (part.of(state) for part in (self.design, self._eta, self._scores, self._theta, self._totals))
+        block = self.block
+        return kernel.Regression(*views, self._likelihood, block.prior_mean, block.prior_precision, self._root.of(state))
+
+    def bind(self, state: State) -> Callable[[bool, int | None], None]:
+        block, log_steps, rng = self._kernel_block(state), self._log_steps.of(state), state.rng
+
+        def update(learn: bool, warm_up: int | None) -> None:
+            if not learn:
+                kernel.predict(block)
+                return
+            if warm_up in JUMPS + REFITS:
+                before = block.theta.copy()
+                fit_laplace(block, state)
+                jump = block.theta + (1.5 if warm_up == 0 else 1) * block.root @ rng.standard_normal(len(before))
+                block.theta[:] = jump if warm_up in JUMPS else before
+                kernel.predict(block)
+            # An occasional finer path frees a chain from a tail where the usual one is always rejected.
+            steps = int(math.exp(log_steps[0]) + rng.random()) * (4 if rng.random() < 0.05 else 1)
+            acceptance = kernel.update(block, steps, state.cells, state.numbers, rng)
+            if warm_up is not None:
+                change = (TARGET_ACCEPTANCE - acceptance) * (0.5 if warm_up < REFITS[-1] else 0.25)
+                log_steps[0] = min(max(log_steps[0] + change, 0), math.log(MOST_STEPS))
+
+        return update
+
+    def parameters(self, state: State) -> Point:
+        return {variable_name(self.block.name, "coefficients"): self._theta.of(state).copy()}
+
+    def cells(self, state: State) -> Point:
+        return {variable_name(self.names[0], "latent"): state.cells[self._y.value, self.roles[0].gaps]}
+
+    def set_point(self, state: State, point: Point) -> None:
+        self._theta.of(state)[:] = point[variable_name(self.block.name, "coefficients")]
+        if (gaps := point.get(variable_name(self.names[0], "latent"))) is not None:
+            state.cells[self._y.value, self.roles[0].gaps] = gaps

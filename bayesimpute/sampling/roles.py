@@ -1,0 +1,81 @@
+"""Which rows each block must model, and which gaps other blocks depend on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import Plan, inputs
+from bayesimpute.joint.calculus import can_fail
+from bayesimpute.joint.expression import columns_read
+from bayesimpute.joint.margins import FAR, Margin
+from bayesimpute.joint.rules import absent_rows, gap_limits
+from bayesimpute.table.table import Table
+
+
+@dataclass(frozen=True)
+class Role:
+    """Row masks for one modelled column.
+
+    Attributes
+    ----------
+    gaps
+        Missing, and not ruled out by skip logic.
+    shared
+        Gaps that a later block or a skip condition reads, and that must be drawn with it.
+    active
+        Rows in the block's likelihood. The other gaps inform nothing, so they are integrated out and
+        drawn afterwards, which makes the chain mix faster.
+    limits
+        The lowest and highest score in every row, if the column has bounds.
+    """
+
+    gaps: np.ndarray
+    shared: np.ndarray
+    active: np.ndarray
+    bounded: np.ndarray
+    limits: np.ndarray | None
+    is_read: bool
+
+
+def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
+    modelled = set(plan.modelled)
+    readers = {position: np.zeros(table.rows, bool) for position in modelled}
+    read: set[int] = set()
+
+    def note_reading(columns: set[int], rows: np.ndarray) -> None:
+        for position in columns & modelled:
+            readers[position] |= rows
+            read.add(position)
+
+    for position, condition in plan.conditions.items():
+        note_reading(columns_read(condition), ~table.missing[position])
+    roles = {}
+    for block in reversed(plan.blocks):
+        # A term such as log(x) restricts x in every row, even where the outcome is missing.
+        restricts = any(can_fail(predictor.expr, modelled) for predictor in block.predictors)
+        for margin in block.margins:
+            missing = table.missing[margin.position]
+            gaps = missing & ~absent_rows(table, plan.conditions, margin.position)
+            limits = _score_limits(margin, table)
+            bounded = gaps & (limits is not None and (np.abs(limits) < FAR).any(axis=0))
+            shared = gaps & readers[margin.position]
+            active = ~missing | shared | bounded | (gaps & (restricts or len(block.margins) > 1))
+            roles[margin.position] = Role(gaps, shared, active, bounded, limits, margin.position in read and gaps.any())
+        note_reading(inputs(block), active)
+    return roles
+
+
+def _score_limits(margin: Margin, table: Table) -> np.ndarray | None:
+    if (limits := gap_limits(table, margin.position)) is None:
+        return None
+    scores = np.tile([[-np.inf], [np.inf]], table.rows)
+    scores[:, table.missing[margin.position]] = margin.span(*limits)
+    impossible = ~((scores[0] <= scores[1]) & (scores[0] < FAR) & (scores[1] > -FAR))
+    if impossible.any():
+        raise DataError(
+            f"The bounds of column {table.variables[margin.position].name!r} in row "
+            f"{table.frame.index[np.argmax(impossible)]!r} lie outside the values that its model can give. "
+            "Check their units, or choose another model."
+        )
+    return scores
