@@ -6,8 +6,14 @@ from .diagnostics.missingness import missingness as missingness
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import ImputationWarning as ImputationWarning
+from .imputations import Imputations as Imputations
+from .imputing import impute as impute
 from .joint.equation import Equation as Equation
 from .joint.equation import Normal as Normal
+from .joint.priors import Priors as Priors
+from .models.chain import RegressionChain as RegressionChain
+from .models.copula import Copula as Copula
+from .models.normal import MultivariateNormal as MultivariateNormal
 from .pooling.analysis import pool as pool
 from .pooling.analysis import pool_analysis as pool_analysis
 from .pooling.descriptive import pool_correlations as pool_correlations
@@ -21,6 +27,7 @@ from .pooling.nested import pool_likelihood_ratio as pool_likelihood_ratio
 from .pooling.posterior import pool_posteriors as pool_posteriors
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
+from .sampling.step import GibbsStep as GibbsStep
 from .studies.amputation import ampute as ampute
 from .studies.comparison import Comparison as Comparison
 from .studies.comparison import compare as compare

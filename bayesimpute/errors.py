@@ -1,6 +1,7 @@
 """The errors and warnings that users can act on."""
 
 import warnings
+from numbers import Integral
 from pathlib import Path
 
 
@@ -14,6 +15,12 @@ class ImputationWarning(UserWarning):
 
 class ConvergenceWarning(ImputationWarning):
     """The chains failed the convergence audit."""
+
+
+def check_count(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise DataError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
 
 
 def warn(message: str, category: type[Warning] = ImputationWarning) -> None:

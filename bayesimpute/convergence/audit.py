@@ -111,9 +111,9 @@ class Audit:
         worst = {failure.quantity: failure for failure in reversed(self.failures)}
         named = "; ".join(map(str, self._sorted(worst.values())[:4]))
         return (
-            f"Not converged: {size}. {named}. The audit needs R-hat ≤ {R_HAT_LIMIT} and ESS ≥ {ESS_LIMIT}. Run longer with "
-            "a larger draws=. If that is slow, the data say little about these columns: drop predictors that "
-            "are rarely observed with them, merge rare levels, or set tighter priors."
+            f"Not converged: {size}. {named}. The audit needs R-hat ≤ {R_HAT_LIMIT} and ESS ≥ {ESS_LIMIT}. "
+            "Run longer, with a larger draws= or with extend(draws=). If that is slow, the data say little about these "
+            "columns: drop predictors that are rarely observed with them, merge rare levels, or set tighter priors."
         )
 
     @cached_property

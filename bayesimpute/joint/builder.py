@@ -59,7 +59,10 @@ class Builder:
         if limits is not None or (position in self._formula_inputs and not is_whole(observed)):
             return rank_margin(variable, observed, Reach(below=True, above=True, between=True), limits)
         margin = rank_margin(variable, observed, Reach(*pilot.gaps_cluster(position)))
-        for end, reaches in ("lowest", margin.curve.y[0] < observed.min()), ("highest", margin.curve.y[-1] > observed.max()):
+        for end, reaches in (
+            ("lowest", margin.curve.y[0] < observed.min()),
+            ("highest", margin.curve.y[-1] > observed.max()),
+        ):
             if reaches:
                 self.note(position, f"imputed beyond its {end} observed value", "its gaps cluster at that end")
         return margin
@@ -106,14 +109,18 @@ class Builder:
         margin = chosen.margin(self.table.variables[position], self.table.observed(position))
         return self._regression_block(margin, chosen, [INTERCEPT, *predictors], np.append(INTERCEPT_SD, sd), {})
 
-    def users_equation(self, equation: Equation, position: int, outcome: Expr, predictors: Sequence[Predictor]) -> Block:
+    def users_equation(
+        self, equation: Equation, position: int, outcome: Expr, predictors: Sequence[Predictor]
+    ) -> Block:
         variable = self.table.variables[position]
         name = equation.family_for(variable.kind)
         has_intercept = predictors[0] is INTERCEPT
         slopes = predictors[has_intercept:]
         if name == "transformed":
             if equation.priors or not has_intercept or variable.kind == "nominal":
-                raise DataError(f"The transformed family of {equation.formula!r} needs an ordered outcome, an intercept and no priors.")
+                raise DataError(
+                    f"A learnt margin needs an ordered outcome, an intercept and no priors: {equation.formula!r}."
+                )
             margin = self.learnt_margin(position, Pilot(self.terms, [position], slopes))
             return self.latent_block([margin], slopes, self._weak_sd(slopes, position, 5))
 
@@ -145,7 +152,12 @@ class Builder:
         return margin
 
     def _regression_block(
-        self, margin: FixedMargin, family: Family, predictors: Sequence[Predictor], sd: np.ndarray, own: dict[str, Normal]
+        self,
+        margin: FixedMargin,
+        family: Family,
+        predictors: Sequence[Predictor],
+        sd: np.ndarray,
+        own: dict[str, Normal],
     ) -> RegressionBlock:
         """Each parameter gets a default prior on the standardised scale, or the user's in the data's units."""
         centres = np.zeros((len(family.predictors), len(predictors)))
@@ -153,7 +165,10 @@ class Builder:
             centres[:, 0] = family.intercepts(margin.locate(self.table.observed(margin.position))[0])
         mean = np.append(centres, [prior.mean for prior in family.extras.values()])
         sd = np.append(np.tile(sd, len(centres)), [prior.sd for prior in family.extras.values()])
-        names, (matrix, offset) = parameter_names(predictors, family), regression_to_data_units(predictors, margin, family)
+        names, (matrix, offset) = (
+            parameter_names(predictors, family),
+            regression_to_data_units(predictors, margin, family),
+        )
         stated = np.eye(len(mean))
         for name, prior in own.items():
             if name not in names:
@@ -203,7 +218,12 @@ class Builder:
     def _varies_where_observed(self, predictors: Sequence[Predictor], positions: list[int]) -> np.ndarray:
         """(column, predictor): whether the column's observed rows can say anything about the slope."""
         design, seen = self.terms.matrix(predictors), ~self.table.missing[positions]
-        return np.array([design.max(axis=1, where=rows, initial=-np.inf) > design.min(axis=1, where=rows, initial=np.inf) for rows in seen])
+        return np.array(
+            [
+                design.max(axis=1, where=rows, initial=-np.inf) > design.min(axis=1, where=rows, initial=np.inf)
+                for rows in seen
+            ]
+        )
 
     def _name(self, positions: list[int]) -> str:
         first = str(self.table.variables[positions[0]].name)

@@ -1,6 +1,6 @@
 """One regression: a link of a chain, or an analysis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from math import isfinite
 
@@ -66,3 +66,9 @@ class Equation:
 
 def as_equation(analysis: str | Equation) -> Equation:
     return analysis if isinstance(analysis, Equation) else Equation(analysis)
+
+
+def as_equations(analyses: str | Equation | Sequence[str | Equation] | None) -> list[Equation]:
+    if analyses is None:
+        return []
+    return [as_equation(one) for one in (analyses if isinstance(analyses, list | tuple) else [analyses])]  # type: ignore[arg-type]

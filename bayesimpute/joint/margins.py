@@ -41,7 +41,9 @@ class Segments:
         """Chosen so that a standard normal score has a latent of mean near zero, whatever the slopes."""
         low, high = self.knots[:-1], self.knots[1:]
         below, above = special.ndtr(low), special.ndtr(-high)
-        mean_clipped = low * below + high * above + (np.exp(-(low**2) / 2) - np.exp(-(high**2) / 2)) / np.sqrt(2 * np.pi)
+        mean_clipped = (
+            low * below + high * above + (np.exp(-(low**2) / 2) - np.exp(-(high**2) / 2)) / np.sqrt(2 * np.pi)
+        )
         k = np.arange(self.count)
         matrix = (np.where(k < k[:, None], high, low) * (k != k[:, None]) - mean_clipped) * self.is_learnt
         if self.learnt[0] > 0:
@@ -86,7 +88,9 @@ class FixedMargin:
     def span(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scores between which the value lies within the limits."""
         least, most = evaluate(self.inverse, {self.position: np.array([-np.inf, np.inf])})
-        return np.where(low <= least, -np.inf, self.locate(low)[0]), np.where(high >= most, np.inf, self.locate(high)[0])
+        return np.where(low <= least, -np.inf, self.locate(low)[0]), np.where(
+            high >= most, np.inf, self.locate(high)[0]
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,8 +26,9 @@ class Pilot:
         own = [(target, term) for target in targets for term in self._scores(target)]
         self.owner = np.array([target for target, _ in own])
         self.observed = ~terms.table.missing[self.owner][:, self.rows]
-        self._read = [term for _, term in own] + list(predictors)
-        self.matrix = terms.matrix(self._read, self.rows)
+        fitted = [term for _, term in own] + list(predictors)
+        self._columns = [columns_read(term.expr) for term in fitted]
+        self.matrix = terms.matrix(fitted, self.rows)
         scores = self.matrix[: len(own)]
         scores *= self.observed
 
@@ -57,7 +58,7 @@ class Pilot:
         """For each column, its largest partial correlation with any of the targets."""
         scale, own = np.sqrt(np.diag(self.precision)), np.flatnonzero(np.isin(self.owner, targets))
         sizes = np.abs(self.precision[own] / scale[own, None] / scale).max(axis=0)
-        return {at: sizes[k] for k in np.argsort(sizes) for at in columns_read(self._read[k].expr)}
+        return {at: sizes[k] for k in np.argsort(sizes) for at in self._columns[k]}
 
     def gaps_cluster(self, target: int) -> tuple[bool, bool]:
         """Whether gaps lie beyond the lowest, and the highest, observed value far more often than by chance."""
@@ -72,7 +73,9 @@ class Pilot:
             answers.append(bool(beyond[~seen].mean() > max(3 * beyond[seen].mean(), 0.05)))
         return answers[0], answers[1]
 
-    def misfit(self, groups: Sequence[Sequence[Predictor]], known: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def misfit(
+        self, groups: Sequence[Sequence[Predictor]], known: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """What each group of further terms would add to each target's regression, on the rows in `known`.
 
         Returns two arrays of shape (group, target): the evidence, as the normal deviate of a score test
@@ -81,21 +84,26 @@ class Pilot:
         sizes = np.array([len(group) for group in groups])
         starts = np.cumsum(sizes) - sizes
         masks = np.repeat([mask[self.rows] for mask in known], sizes, axis=0)
-        candidates = self.terms.matrix([term for group in groups for term in group], self.rows)
-        candidates -= (candidates * masks).sum(axis=1, keepdims=True) / np.maximum(masks.sum(axis=1, keepdims=True), 1)
-        candidates *= masks
-        candidates -= candidates @ self.matrix.T @ self.precision / len(self.rows) @ self.matrix
-        candidates *= masks
+        candidates = np.vstack([self._beyond_linear(group, masks[k]) for group, k in zip(groups, starts, strict=True)])
 
         squared = (candidates @ self.residuals.T) ** 2
         candidates **= 2
         robust = squared / (candidates @ (self.residuals**2).T + 1e-6)
         explained = squared / (candidates @ self.observed.T + 1e-3) / (masks @ (self.residuals**2).T + 1e-9)
 
-        targets, first, widths = np.unique(self.owner, return_index=True, return_counts=True)
-        order = np.argsort(first)
-        statistic, share = (np.add.reduceat(np.add.reduceat(x, starts), first[order], axis=1) for x in (robust, explained))
-        df = sizes[:, None] * widths[order]
+        first = np.flatnonzero(np.diff(self.owner, prepend=-1))
+        widths = np.diff(first, append=len(self.owner))
+        statistic, share = (np.add.reduceat(np.add.reduceat(x, starts), first, axis=1) for x in (robust, explained))
+        df = sizes[:, None] * widths
         # Wilson and Hilferty's normal approximation to the chi-square.
         evidence = (np.cbrt(statistic / df) - 1 + 2 / (9 * df)) / np.sqrt(2 / (9 * df))
-        return evidence, share / widths[order]
+        return evidence, share / widths
+
+    def _beyond_linear(self, group: Sequence[Predictor], rows: np.ndarray) -> np.ndarray:
+        """An orthogonal basis, on `rows`, of what the group adds to the fit's own terms of the same columns."""
+        read = columns_read(*(term.expr for term in group))
+        fitted = self.matrix[[columns <= read for columns in self._columns]]
+        terms = np.vstack([rows, fitted, self.terms.matrix(group, self.rows)]) * rows
+        gram = terms @ terms.T
+        factor = np.linalg.cholesky(gram + 1e-8 * len(rows) * np.eye(len(gram)))
+        return (np.diag(factor)[:, None] * np.linalg.inv(factor))[-len(group) :] @ terms

@@ -78,8 +78,12 @@ def make_plan(
             predictors += [term for at in sorted(omitted) for term in builder.terms.linear(at)]
         family = link.equation.family_for(table.variables[position].kind)
         if family in PLAIN_FAMILIES and not ({position} | reads[position]) & rules.conditions.keys():
-            own = [source for source in link.sources if len(read_formula(source.formula, table).terms) == len(predictors)]
-            exact |= {analysis_key(s): len(blocks) for s in own if s.family_for(table.variables[position].kind) == family}
+            own = [
+                source for source in link.sources if len(read_formula(source.formula, table).terms) == len(predictors)
+            ]
+            exact |= {
+                analysis_key(s): len(blocks) for s in own if s.family_for(table.variables[position].kind) == family
+            }
         blocks.append(builder.users_equation(link.equation, position, link.outcome, predictors))
         earlier.add(position)
 
@@ -94,7 +98,16 @@ def make_plan(
             "column with gaps, in a MultivariateNormal or a RegressionChain."
         )
     events = tuple(dict.fromkeys([*table.events, *rules.events, *builder.events]))
-    return Plan(tuple(blocks), rules.conditions, rules.computed, rules.order, tuple(sorted(rules.filled)), stated_blocks, exact, events)
+    return Plan(
+        tuple(blocks),
+        rules.conditions,
+        rules.computed,
+        rules.order,
+        tuple(sorted(rules.filled)),
+        stated_blocks,
+        exact,
+        events,
+    )
 
 
 def analysis_key(analysis: Equation) -> str:
@@ -107,7 +120,9 @@ def _read_links(equations: Sequence[Equation], table: Table) -> dict[int, Link]:
     for equation in equations:
         regression = read_formula(equation.formula, table)
         if len(outcomes := columns_read(regression.outcome)) != 1:
-            raise DataError(f"The outcome of {equation.formula!r} must come from one column. Store it as its own column.")
+            raise DataError(
+                f"The outcome of {equation.formula!r} must come from one column. Store it as its own column."
+            )
         link = Link(equation, *outcomes, regression.outcome, regression.terms, (equation,))
         links[link.position] = _merged(links[link.position], link) if link.position in links else link
     return links
@@ -118,7 +133,10 @@ def _merged(first: Link, second: Link) -> Link:
     if a.formula.split("~")[0].strip() != b.formula.split("~")[0].strip() or len({a.family, b.family} - {None}) > 1:
         raise DataError(f"{a.formula!r} and {b.formula!r} model one outcome in two ways. Impute for each separately.")
     terms = {frozenset(term.name.split(":")): term for term in reversed(first.terms + second.terms)}
-    ordered = sorted((t for t in first.terms + second.terms if any(t is kept for kept in terms.values())), key=lambda t: t.name != "Intercept")
+    ordered = sorted(
+        (t for t in first.terms + second.terms if any(t is kept for kept in terms.values())),
+        key=lambda t: t.name != "Intercept",
+    )
     equation = replace(a, family=a.family or b.family, priors={**b.priors, **a.priors})
     return Link(equation, first.position, first.outcome, tuple(ordered), first.sources + second.sources)
 
@@ -143,7 +161,12 @@ def _predictors(link: Link, builder: Builder) -> list[Predictor]:
 
 
 def _can_inform(builder: Builder, position: int) -> bool:
-    if builder.table.variables[position].kind != "nominal" or len(np.unique(builder.table.values[position])) <= MOST_LEVELS:
+    if (
+        builder.table.variables[position].kind != "nominal"
+        or len(np.unique(builder.table.values[position])) <= MOST_LEVELS
+    ):
         return True
-    builder.note(position, "left out of the model", f"outside the analysis, a column may have at most {MOST_LEVELS} levels")
+    builder.note(
+        position, "left out of the model", f"outside the analysis, a column may have at most {MOST_LEVELS} levels"
+    )
     return False

@@ -14,7 +14,9 @@ MOST_LISTED = 40
 
 def describe_plan(plan: Plan, table: Table) -> str:
     gaps = table.missing.sum(axis=1)
-    columns = [f"{v.name} ({v.kind}{f', {gaps[v.position]} gaps' if gaps[v.position] else ''})" for v in table.variables]
+    columns = [
+        f"{v.name} ({v.kind}{f', {gaps[v.position]} gaps' if gaps[v.position] else ''})" for v in table.variables
+    ]
     lines = [_listed("Columns", columns, "")]
     for number, block in enumerate(plan.blocks, 1):
         lines += _block_lines(number, block, table)

@@ -66,7 +66,9 @@ class Rules:
         if derive is not None:
             self._derive(variable, derive)
         elif not len(observed):
-            raise DataError(f"Column {variable.name!r} has no observed values. Drop it, or supply rows where it is observed.")
+            raise DataError(
+                f"Column {variable.name!r} has no observed values. Drop it, or supply rows where it is observed."
+            )
         elif observed.min() == observed.max():
             self._hold_constant(variable, float(observed[0]), gaps)
         else:
@@ -83,7 +85,9 @@ class Rules:
     def _reason_to_leave_out(self, variable: Variable) -> str | None:
         if variable.position in self._named:
             if variable.rule.role == "ignore":
-                raise DataError(f"Column {variable.name!r} is ignored, but a formula or rule reads it. Use role='predictor'.")
+                raise DataError(
+                    f"Column {variable.name!r} is ignored, but a formula or rule reads it. Use role='predictor'."
+                )
             return None
         if variable.rule.role == "ignore":
             return "its role is 'ignore'"
@@ -103,7 +107,9 @@ class Rules:
 
     def _hold_constant(self, variable: Variable, value: float, gaps: int) -> None:
         if variable.rule.bounds is not None and gaps:
-            raise DataError(f"Column {variable.name!r} has one observed value, too few to impute within bounds. Drop it.")
+            raise DataError(
+                f"Column {variable.name!r} has one observed value, too few to impute within bounds. Drop it."
+            )
         self.computed[variable.position] = self._stand_ins[variable.position] = constant(value)
         action = "gaps filled with its one value" if gaps else "left out of the model"
         self.events.append(Event(variable.name, action, "it is constant"))
@@ -113,11 +119,13 @@ class Rules:
         for parent in sorted(columns_read(when) & self.conditions.keys()):
             condition = where(self.conditions[parent], condition, 0)
         self.conditions[variable.position] = condition
-        stray = np.flatnonzero(absent_rows(self.table, self.conditions, variable.position) & ~self.table.missing[variable.position])
+        stray = np.flatnonzero(
+            absent_rows(self.table, self.conditions, variable.position) & ~self.table.missing[variable.position]
+        )
         if len(stray):
             raise DataError(
-                f"Column {variable.name!r} has values in {len(stray)} rows where {variable.rule.when!r} is false, such as "
-                f"row {self.table.frame.index[stray[0]]!r}. Empty those cells, or mend the condition."
+                f"Column {variable.name!r} has values in {len(stray)} rows where {variable.rule.when!r} is false, "
+                f"such as row {self.table.frame.index[stray[0]]!r}. Empty them, or mend the condition."
             )
         self.events.append(Event(variable.name, "left empty where it does not apply", f"it needs {variable.rule.when}"))
 

@@ -24,7 +24,12 @@ class Section:
     """The blocks for `targets`, given other columns and the `required` terms of an analysis."""
 
     def __init__(
-        self, builder: Builder, targets: Sequence[int], given: Sequence[int], required: Sequence[Predictor], flexible: bool
+        self,
+        builder: Builder,
+        targets: Sequence[int],
+        given: Sequence[int],
+        required: Sequence[Predictor],
+        flexible: bool,
     ) -> None:
         self.builder, self.targets, self.given = builder, list(targets), list(given)
         self.variables = builder.table.variables
@@ -51,9 +56,13 @@ class Section:
         earlier = self.given + self.done
         kept = set(strongest(self.pilot, [target], earlier, count))
         if len(kept) < len(earlier):
-            self.builder.note(target, f"predicted from the {count} most related columns", "its equation would be too large")
+            self.builder.note(
+                target, f"predicted from the {count} most related columns", "its equation would be too large"
+            )
         dropped = set(earlier) - kept
-        shared = [t for t in self.shared if not columns_read(t.expr) & dropped or any(t is other for other in self.required)]
+        shared = [
+            t for t in self.shared if not columns_read(t.expr) & dropped or any(t is other for other in self.required)
+        ]
         predictors = shared + [term for at in self.done if at in kept for term in self.read(at)] + list(further)
         self.blocks.append(self.builder.own_equation(target, family, predictors, self.pilot))
         self.done.append(target)
@@ -78,7 +87,7 @@ class Section:
         return "transformed" if self.flexible or kind in ("ordinal", "count") else "normal"
 
     def split(self) -> tuple[list[int], list[int], list[int]]:
-        """The targets in three groups: categories that need their own equation, the rest, and those under skip logic."""
+        """The categories that need their own equation, the other targets, and those under skip logic."""
         skipped = [at for at in self.builder.rules.conditions if at in self.targets]
         others = [at for at in self.targets if at not in skipped]
         rarity = {at: self._minority(at) for at in others if self.variables[at].kind == "binary"}
@@ -102,7 +111,9 @@ class Section:
                     remainder[k:, k:] -= np.outer(remainder[k:, k], remainder[k, k:] / remainder[k, k])
                 kept.append(term)
             elif k < len(own) and not term.name.startswith("score("):
-                self.builder.note(max(columns_read(term.expr)), f"term {term.name} not used", "other predictors repeat it")
+                self.builder.note(
+                    max(columns_read(term.expr)), f"term {term.name} not used", "other predictors repeat it"
+                )
         return kept
 
 

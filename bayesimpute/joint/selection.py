@@ -35,7 +35,10 @@ def further_terms(builder: Builder, pilot: Pilot, targets: Sequence[int], given:
     few_levels = [at for at in given if len(terms.linear(at)) < MOST_INTERACTING_LEVELS]
     interacting = sorted(strongest(pilot, targets, few_levels, MOST_INTERACTING_COLUMNS))
     candidates = [(f"a smooth curve of {names[at]}", terms.smooth(at)) for at in given if terms.is_numeric(at)]
-    candidates += [(f"the interaction of {names[a]} and {names[b]}", terms.interaction(a, b)) for a, b in combinations(interacting, 2)]
+    candidates += [
+        (f"the interaction of {names[a]} and {names[b]}", terms.interaction(a, b))
+        for a, b in combinations(interacting, 2)
+    ]
     candidates = [(label, group) for label, group in candidates if group]
     if not candidates:
         return []

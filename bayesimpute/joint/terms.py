@@ -73,7 +73,11 @@ class Terms:
         if self.is_numeric(position):
             return [self.standardise(Term(str(variable.name), value))]
         levels, counts = np.unique(self.table.observed(position), return_counts=True)
-        shown = levels[1:] if len(levels) == 2 else np.sort(levels[np.argsort(-counts, kind="stable")][1 : MOST_INDICATORS + 1])
+        shown = (
+            levels[1:]
+            if len(levels) == 2
+            else np.sort(levels[np.argsort(-counts, kind="stable")][1 : MOST_INDICATORS + 1])
+        )
         return [self.standardise(Term(f"{variable.name}[{variable.level_name(k)}]", value.equals(k))) for k in shown]
 
     def _score(self, position: int) -> Predictor:

@@ -100,7 +100,10 @@ def _draw_column(
     for i in latents.free.items[latents.free.starts[j] : latents.free.starts[j + 1]]:
         z[i] = expected[i] + sd * rng.standard_normal()
 
-    scores, knots = margins.knot_scores[j, : margins.segments[j] + 1], margins.knot_latents[j, : margins.segments[j] + 1]
+    scores, knots = (
+        margins.knot_scores[j, : margins.segments[j] + 1],
+        margins.knot_latents[j, : margins.segments[j] + 1],
+    )
     intervals = latents.intervals.items[latents.intervals.starts[j] : latents.intervals.starts[j + 1]]
     limits = np.empty((len(intervals), 2))
     for k in range(len(intervals)):

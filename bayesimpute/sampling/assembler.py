@@ -40,7 +40,9 @@ class Assembler:
         outputs = [(op, target, merged[value]) for op, target, value in outputs]
 
         used = [value for *_, value in outputs] + [arg for node in by_row for arg in node.args]
-        kept = {node: self._workspace.numbers(0).start for node in dict.fromkeys(used) if node not in by_row and node.args}
+        kept = {
+            node: self._workspace.numbers(0).start for node in dict.fromkeys(used) if node not in by_row and node.args
+        }
         if kept:
             self._emit([(Op.KEEP, number, node) for node, number in kept.items()], {}, 0, 1)
         self._emit(outputs, kept, self._row_count, self._row_count + len(rows))
@@ -78,7 +80,11 @@ class Assembler:
 
     def _emit(self, outputs: list[Output], kept: dict[Expr, int], first_row: int, last_row: int) -> None:
         start = len(self._code)
-        order = [node for node in walk((value for *_, value in outputs), stop=kept) if node not in kept and node.op != "number"]
+        order = [
+            node
+            for node in walk((value for *_, value in outputs), stop=kept)
+            if node not in kept and node.op != "number"
+        ]
         last_use = {arg: node for node in order for arg in node.args} | {value: None for *_, value in outputs}
         register_of: dict[Expr, int] = {}
         free: list[int] = []
@@ -99,7 +105,9 @@ class Assembler:
             fields += [node.value] if node.op == "cell" else node.value or []
             register_of[node] = free.pop()
             self._code.append((Op[node.op.upper()], register_of[node], *fields, *[0] * (4 - len(fields))))
-            free += [register_of[arg] for arg in dict.fromkeys(node.args) if arg in register_of and last_use[arg] is node]
+            free += [
+                register_of[arg] for arg in dict.fromkeys(node.args) if arg in register_of and last_use[arg] is node
+            ]
         for op, target, value in outputs:
             self._code.append((op, target, operand(value, 0), 0, 0, 0))
         self._passes.append((start, len(self._code), first_row, last_row))

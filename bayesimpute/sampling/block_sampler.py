@@ -60,7 +60,9 @@ class BlockSampler[B: Block](ABC):
         for k, predictor in enumerate(self.block.predictors):
             if not self.reads[k]:
                 values = evaluate(predictor.standardised, self.table.values)
-                self.workspace.fill(self.design[k], values if self._active_cell is None else np.where(self.active, values, 0))
+                self.workspace.fill(
+                    self.design[k], values if self._active_cell is None else np.where(self.active, values, 0)
+                )
 
     def masked(self, value: Expr) -> Expr:
         return value if self._active_cell is None else where(self._active_cell, value, 0)

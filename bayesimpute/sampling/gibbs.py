@@ -44,14 +44,18 @@ class Gibbs:
             else RegressionSampler(block, self.workspace, self.roles)
             for block in plan.blocks
         ]
-        self.gap_columns = [(block, j) for block in self.blocks for j, role in enumerate(block.roles) if role.gaps.any()]
+        self.gap_columns = [
+            (block, j) for block in self.blocks for j, role in enumerate(block.roles) if role.gaps.any()
+        ]
         self.moves, self.refresh = self._assemble_moves(), self._assemble_refresh()
 
         work = table.rows * sum(len(block.margins) + len(block.predictors) / 4 for block in plan.blocks)
         self.most_sweeps = int(np.clip(2e9 / max(work, 1), 3000, 30_000))
         self.quantities = [q for k, block in enumerate(self.blocks) for q in block.quantities(k in plan.stated)]
         for block, j in self.gap_columns:
-            self.quantities += [Quantity(name, str(block.names[j]), block.names[j], True) for name in ("gap_mean", "gap_sd")]
+            self.quantities += [
+                Quantity(name, str(block.names[j]), block.names[j], True) for name in ("gap_mean", "gap_sd")
+            ]
 
     def new_chain(self, rng: np.random.Generator) -> "GibbsChain":
         """Gaps start at observed values, redrawn in any row where a term or a skip condition rules them out."""
@@ -169,7 +173,7 @@ class GibbsChain:
         if self._whole_sweeps and sweeps:
             self._whole_sweeps(draws, self.state.rng)
             return draws
-        for draw in draws:
+        for draw in draws if self._updates or self.sampler.moves else ():
             self.sweep()
             self.record(draw)
         return draws

@@ -78,7 +78,9 @@ def _coupled_rows(free: np.ndarray, known: np.ndarray) -> np.ndarray:
     if not len(several):
         return several
     seen = np.isfinite(known) * 1.0
-    centred = np.nan_to_num(known - np.nansum(known, axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1))
+    centred = np.nan_to_num(
+        known - np.nansum(known, axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    )
     squares = centred**2 @ seen.T + 1e-9
     values, vectors = np.linalg.eigh(centred @ centred.T / np.sqrt(squares * squares.T))
     precision = (vectors / np.maximum(values, 0.01) @ vectors.T)[: len(free), : len(free)]

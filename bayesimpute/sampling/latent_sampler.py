@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.joint.blocks import LatentBlock, to_data_units
+from bayesimpute.joint.calculus import is_linear
 from bayesimpute.joint.expression import (
     Curve,
     Expr,
@@ -20,7 +21,6 @@ from bayesimpute.joint.expression import (
     uniform,
     where,
 )
-from bayesimpute.joint.calculus import is_linear
 from bayesimpute.joint.families.base import random_step
 from bayesimpute.joint.margins import RankMargin
 from bayesimpute.joint.ranks import bootstrapped_values
@@ -80,7 +80,9 @@ class LatentSampler(BlockSampler[LatentBlock]):
         near = later - earlier <= (p if len(later) <= MOST_CORRELATIONS else MOST_CORRELATIONS // p)
         self._pairs = later[near], earlier[near]
         self._spread = np.flatnonzero((np.arange(p) > 0) | (self.block.sigma_df > 0))
-        self._free_slopes = [(j, k) for j, s in enumerate(self.segments) if s.is_learnt.sum() > 1 for k in range(*s.learnt)]
+        self._free_slopes = [
+            (j, k) for j, s in enumerate(self.segments) if s.is_learnt.sum() > 1 for k in range(*s.learnt)
+        ]
         slopes = self._slopes.indices
         self.recorded = np.concatenate(
             [
@@ -97,8 +99,16 @@ class LatentSampler(BlockSampler[LatentBlock]):
         return [
             *(Quantity("mean", str(name), name, True) for name in names),
             *(Quantity("sigma", str(names[j]), names[j], True) for j in self._spread),
-            *(Quantity("coefficient", f"{n} ~ {term.name}", n, stated) for n in names for term in terms if len(terms) > 1),
-            *(Quantity("correlation", f"{names[a]}, {names[b]}", names[b], False) for b, a in zip(*self._pairs, strict=True)),
+            *(
+                Quantity("coefficient", f"{n} ~ {term.name}", n, stated)
+                for n in names
+                for term in terms
+                if len(terms) > 1
+            ),
+            *(
+                Quantity("correlation", f"{names[a]}, {names[b]}", names[b], False)
+                for b, a in zip(*self._pairs, strict=True)
+            ),
             *(Quantity("margin_slope", f"{names[j]}, {k}", names[j], False) for j, k in self._free_slopes),
         ]
 
@@ -226,7 +236,9 @@ class LatentSampler(BlockSampler[LatentBlock]):
         scratch = np.empty((min(kernel.PANEL, len(self.segments)) + 2, self.table.rows))
         outputs = self._regression.of(state), self._dependence.of(state)
         residuals = self._residuals.of(state)
-        return kernel.Block(matrix, static, gram, residuals, scratch, self._parameters(state), margins, self._lists, *outputs)
+        return kernel.Block(
+            matrix, static, gram, residuals, scratch, self._parameters(state), margins, self._lists, *outputs
+        )
 
     def _parameters(self, state: State) -> Parameters:
         block, own = self.block, (self._mean, self._coefficients, self._sigma, self._weights)
@@ -254,13 +266,17 @@ class LatentSampler(BlockSampler[LatentBlock]):
         for j, name in enumerate(self.names):
             gaps = self._published.of(state)[j, self.roles[j].gaps]
             point[variable_name(name, "latent")] = self._to_score(state, j, gaps) if self.holds_scores(j) else gaps
-            point[variable_name(name, "tied")] = self._to_score(state, j, self._latents.of(state)[j, self.columns[j].tied])
+            point[variable_name(name, "tied")] = self._to_score(
+                state, j, self._latents.of(state)[j, self.columns[j].tied]
+            )
         return point
 
     def set_point(self, state: State, point: Point) -> None:
         block, empty = self.block, np.empty(0)
         self._mean.of(state)[:] = point[variable_name(block.name, "mean")]
-        self._coefficients.of(state)[block.free_coefficients] = point.get(variable_name(block.name, "coefficients"), empty)
+        self._coefficients.of(state)[block.free_coefficients] = point.get(
+            variable_name(block.name, "coefficients"), empty
+        )
         self._sigma.of(state)[block.sigma_df > 0] = np.sqrt(point.get(variable_name(block.name, "variance"), empty))
         set_weights(self._parameters(state))
         describe(self._weights.of(state), self._regression.of(state), self._dependence.of(state))

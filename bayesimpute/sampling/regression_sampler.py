@@ -59,7 +59,12 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
     def quantities(self, stated: bool) -> list[Quantity]:
         (name,), labels = self.names, parameter_names(self.block.predictors, self.family)
         return [
-            Quantity("coefficient", f"{name} ~ {label}", name, stated or label.endswith("Intercept") or label in self.family.extras)
+            Quantity(
+                "coefficient",
+                f"{name} ~ {label}",
+                name,
+                stated or label.endswith("Intercept") or label in self.family.extras,
+            )
             for label in labels
         ]
 
@@ -76,7 +81,9 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
     def _combine(self, terms: dict[int, Expr]) -> list[Expr]:
         """Each linear predictor's sum of these terms times their coefficients."""
         size = self.design.count
-        return [total(self._theta[part * size + k] * term for k, term in terms.items()) for part in range(len(self._etas))]
+        return [
+            total(self._theta[part * size + k] * term for k, term in terms.items()) for part in range(len(self._etas))
+        ]
 
     def shift(self, changes: dict[int, Expr]) -> Reaction:
         etas = [eta + change for eta, change in zip(self._etas, self._combine(changes), strict=True)]
@@ -122,12 +129,15 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
     def _kernel_block(self, state: State) -> kernel.Regression:
         views = (part.of(state) for part in (self.design, self._eta, self._scores, self._theta, self._totals))
         block = self.block
-        return kernel.Regression(*views, self._likelihood, block.prior_mean, block.prior_precision, self._root.of(state))
+        return kernel.Regression(
+            *views, self._likelihood, block.prior_mean, block.prior_precision, self._root.of(state)
+        )
 
     def bind(self, state: State) -> Callable[[bool, int | None], None]:
-        block, log_steps, rng = self._kernel_block(state), self._log_steps.of(state), state.rng
+        block, log_steps = self._kernel_block(state), self._log_steps.of(state)
 
         def update(learn: bool, warm_up: int | None) -> None:
+            rng = state.rng
             if not learn:
                 kernel.predict(block)
                 return

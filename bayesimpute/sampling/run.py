@@ -20,7 +20,8 @@ class Run:
     """Chains, their draws and their audit. Draws are kept every `thin` sweeps."""
 
     def __init__(self, sampler: Sampler, chains: int, seed: np.random.SeedSequence, workers: Workers) -> None:
-        self.sampler, self.workers, self.thin = sampler, workers, 1
+        self.sampler, self.thin = sampler, 1
+        self.workers = workers = workers if sampler.threaded else Workers(1, workers.progress)
         self.snapshots: list[Snapshot] = []
         self.draws = np.empty((chains, 0, len(sampler.quantities)))
 

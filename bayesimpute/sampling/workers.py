@@ -101,7 +101,10 @@ class _CompileNotice(event.Listener):
             raise CancelledError
         if not _CompileNotice.said:
             _CompileNotice.said = True
-            print("bayesimpute is compiling its sampler, for up to 30 s. Later runs load it from a cache.", file=sys.stderr)
+            print(
+                "bayesimpute is compiling its sampler, for up to 30 s. Later runs load it from a cache.",
+                file=sys.stderr,
+            )
 
     def on_end(self, ended: event.Event) -> None:
         pass

@@ -31,7 +31,7 @@ class Family(ABC):
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        """A label for each linear predictor."""
+        """What to put before the names of each linear predictor's terms."""
         return ("",)
 
     @property
@@ -71,7 +71,9 @@ class LevelFamily(Family):
         support, indices, value = np.unique(observed), np.arange(len(self.levels)) * 1.0, column(variable.position)
         if np.array_equal(support, indices):
             return FixedMargin(variable.position, value, value)
-        return FixedMargin(variable.position, interp(value, Curve(support, indices)), interp(value, Curve(indices, support)))
+        return FixedMargin(
+            variable.position, interp(value, Curve(support, indices)), interp(value, Curve(indices, support))
+        )
 
     def nudge(self, y: Expr, spread: float) -> tuple[Expr, Operand]:
         return call("floor", len(self.levels) * uniform()), 0

@@ -11,7 +11,7 @@ class Nominal(LevelFamily):
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        return tuple(f"[{level}]" for level in self.levels[1:])
+        return tuple(f"{level}:" for level in self.levels[1:])
 
     def log_density(self, y: Expr, eta: Exprs, extra: Exprs) -> Expr:
         return total(y.equals(k) * odds for k, odds in enumerate(eta, 1)) - log(1 + total(map(exp, eta)))

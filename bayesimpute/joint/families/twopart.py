@@ -19,7 +19,7 @@ class TwoPart(Family):
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        return "[positive]", "[log amount]"
+        return "nonzero:", ""
 
     @property
     def extras(self) -> dict[str, Normal]:

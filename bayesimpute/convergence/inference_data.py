@@ -1,0 +1,30 @@
+"""Audited draws as an ArviZ DataTree."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Audit
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def to_datatree(audit: Audit) -> "xr.DataTree":
+    """Each variable has one labelled dimension besides chain and draw."""
+    import xarray as xr
+
+    chains, length, _ = audit.draws.shape
+    places: dict[str, list[int]] = {}
+    for k, quantity in enumerate(audit.quantities):
+        places.setdefault(quantity.variable, []).append(k)
+    posterior = xr.Dataset(coords={"chain": np.arange(chains), "draw": np.arange(length)})
+    for variable, chosen in places.items():
+        labels, dimension = [audit.quantities[k].label for k in chosen], f"{variable}_of"
+        if labels == [""]:
+            posterior[variable] = ("chain", "draw"), audit.draws[..., chosen[0]]
+        else:
+            posterior[variable] = ("chain", "draw", dimension), audit.draws[..., chosen]
+            posterior.coords[dimension] = labels
+    posterior.attrs = {"inference_library": "bayesimpute", "sample_dims": ["chain", "draw"]}
+    return xr.DataTree.from_dict({"posterior": posterior})

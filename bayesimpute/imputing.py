@@ -1,0 +1,144 @@
+"""The entry point: from a table with gaps to audited imputations."""
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesimpute.errors import DataError, check_count, warn
+from bayesimpute.imputations import Imputations
+from bayesimpute.joint.blocks import Plan
+from bayesimpute.joint.equation import as_equations
+from bayesimpute.models.base import Analyses, Columns, JointModel
+from bayesimpute.models.copula import Copula
+from bayesimpute.sampling.chain import Sampler
+from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.sampling.run import Run
+from bayesimpute.sampling.workers import Workers
+from bayesimpute.table.table import Table
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Mapping
+
+    import pymc as pm
+
+
+def impute(
+    data: pd.DataFrame,
+    model: "JointModel | pm.Model | None" = None,
+    *,
+    analysis: Analyses = None,
+    columns: Columns = None,
+    m: int = 40,
+    seed: int | np.random.Generator | None = None,
+    sampler: Literal["gibbs", "nuts"] = "gibbs",
+    chains: int = 4,
+    draws: int | None = None,
+    cores: int | None = None,
+    progress: bool = True,
+    latents: "Mapping[Hashable, str] | None" = None,
+) -> Imputations:
+    """Draw `m` completed tables from the posterior of a joint model, and audit the chains.
+
+    Gaps are taken to be missing at random given the columns in the model.
+
+    Parameters
+    ----------
+    data
+        The table. It is not changed.
+    model
+        `Copula`, `MultivariateNormal`, `RegressionChain`, or your own ``pymc.Model``. By default a
+        copula that checks its own fit.
+    analysis
+        The formulas or `Equation` objects that you will fit. The model then contains them, so that
+        their interactions and curves survive imputation.
+    columns
+        What you know about particular columns, as ``{name: Column(...)}``.
+    m
+        The number of imputations.
+    seed
+        The same seed gives the same result on any number of cores.
+    sampler
+        The compiled Gibbs sampler, or PyMC's NUTS on the same model. PyMC always samples your own model.
+    chains, draws
+        The number of chains, and the draws in each. By default they run until the audit passes.
+    cores
+        The most threads to use. By default all.
+    progress
+        Whether a long run shows a progress bar.
+    latents
+        For your own PyMC model, the variable that holds each column's gaps, where it is not named
+        ``x``, ``x_missing`` or ``x_unobserved`` after the column.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the audit fails.
+
+    Examples
+    --------
+    >>> import bayesimpute as bi
+    >>> imp = bi.impute(bi.datasets.card_krueger(), analysis="emptot ~ nj * treatment", seed=1)
+    >>> imp.converged
+    True
+    """
+    if sampler not in ("gibbs", "nuts"):
+        raise DataError(f"Unknown sampler {sampler!r}. Choose 'gibbs' or 'nuts'.")
+    m, chains = check_count("m", m, 1), check_count("chains", chains, 1)
+    draws = draws if draws is None else check_count("draws", draws, 1)
+    workers = Workers(cores if cores is None else check_count("cores", cores, 1), progress)
+    seed = _whole_seed(seed)
+
+    engine: Sampler
+    model = Copula(check_fit=True) if model is None else model
+    if isinstance(model, JointModel):
+        if latents is not None:
+            raise DataError("latents applies only to your own pymc.Model. Leave it out.")
+        model = model.for_data(data, analysis=analysis, columns=columns)
+        assert model.fixed is not None
+        plan, table = model.fixed
+        with workers.single_blas_thread():
+            engine = Gibbs(plan, table)
+        if sampler == "nuts" and plan.blocks:
+            from bayesimpute.sampling.nuts import Nuts
+
+            engine = Nuts(engine)
+    else:
+        from bayesimpute.sampling.own_model import OwnModel
+
+        if analysis is not None:
+            raise DataError(
+                "analysis cannot change your own pymc.Model. Write it into the model, and leave it out here."
+            )
+        table = Table(data, columns)
+        engine = OwnModel(model, table, latents or {})
+        plan = engine.plan
+
+    run = Run(engine, chains, np.random.SeedSequence(seed), workers)
+    run.sample(draws)
+    run.draw_imputations(m)
+    imputations = Imputations(table, model, plan, run, as_equations(analysis), seed)
+    _warn_of_empty_gaps(plan, table, run)
+    imputations.warn_unless_converged()
+    return imputations
+
+
+def _whole_seed(seed: int | np.random.Generator | None) -> int:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**63))
+    return check_count("seed", seed, 0)
+
+
+def _warn_of_empty_gaps(plan: Plan, table: Table, run: Run) -> None:
+    """Gaps that the user did not ask to keep: those of identifiers, and those whose formula is undefined."""
+    for variable in table.variables:
+        position, rule, gaps = variable.position, variable.rule, table.missing[variable.position].sum()
+        if gaps and variable.kind == "identifier" and rule.role == "model" and position not in plan.filled:
+            warn(
+                f"Column {variable.name!r} looks like an identifier or free text, so its {gaps} gaps stay empty. "
+                "Give it a kind to impute it, or Column(role='ignore') to silence this."
+            )
+        elif rule.derive and not rule.when and position in plan.filled:
+            empty = max(np.isnan(snapshot.fills[position]).sum() for snapshot in run.snapshots)
+            if empty:
+                warn(f"{rule.derive} is undefined in up to {empty} rows, where column {variable.name!r} stays empty.")

@@ -1,0 +1,80 @@
+"""What all joint models share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import pandas as pd
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import Block, Plan
+from bayesimpute.joint.equation import Equation, as_equations
+from bayesimpute.joint.planner import make_plan
+from bayesimpute.joint.printing import describe_plan
+from bayesimpute.joint.priors import Priors
+from bayesimpute.joint.sections import Section
+from bayesimpute.sampling.workers import Workers
+from bayesimpute.table.column import Column
+from bayesimpute.table.table import Table
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+Analyses = str | Equation | Sequence[str | Equation] | None
+Columns = Mapping[Hashable, Column] | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class JointModel(ABC):
+    """A recipe for a table's joint distribution. `for_data` fixes its blocks, terms and priors."""
+
+    priors: Priors = field(default_factory=Priors)
+    fixed: tuple[Plan, Table] | None = field(default=None, compare=False)
+
+    summary: ClassVar[str]
+    flexible: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.priors, Priors):
+            raise DataError(
+                f"priors must be a bayesimpute.Priors, such as Priors(coefficient_sd=0.5), not {self.priors!r}."
+            )
+
+    @abstractmethod
+    def _blocks(self, section: Section) -> list[Block]:
+        """The blocks of the columns that have no equation of the user's."""
+
+    def _equations(self) -> Sequence[Equation]:
+        return ()
+
+    def for_data(self, data: pd.DataFrame, *, analysis: Analyses = None, columns: Columns = None) -> Self:
+        """The model as `impute` would fit it to this table. Print it to see each block and prior."""
+        table = Table(data, columns)
+        with Workers.single_blas_thread():
+            plan = make_plan(table, self.priors, self._equations(), as_equations(analysis), self._blocks, self.flexible)
+        return replace(self, fixed=(plan, table))
+
+    def to_pymc(
+        self, data: pd.DataFrame | None = None, *, analysis: Analyses = None, columns: Columns = None
+    ) -> "pm.Model":
+        """The same model as a PyMC graph.
+
+        The gaps of column ``x`` are the free variable ``x_latent``, on the model's scale, and the
+        deterministic ``x_missing``, on the data's. Their dimension ``x_row`` holds the rows' labels.
+        `data` may be left out for a model that is already fixed to a table, such as ``imp.model``.
+        """
+        from bayesimpute.sampling.gibbs import Gibbs
+        from bayesimpute.sampling.graph import build_graph
+
+        fixed = self.fixed if data is None else self.for_data(data, analysis=analysis, columns=columns).fixed
+        if fixed is None:
+            raise DataError("to_pymc needs the table to model. Pass a DataFrame.")
+        return build_graph(Gibbs(*fixed))
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__}: {self.summary}"]
+        if self.fixed is not None:
+            return "\n".join([*lines, describe_plan(*self.fixed)])
+        lines += [f"  {equation.formula} ({equation.family or 'family by kind'})" for equation in self._equations()]
+        return "\n".join([*lines, f"  {self.priors}", "  Print .for_data(df) for the blocks and priors of a table."])
