@@ -17,7 +17,7 @@ class ConvergenceWarning(ImputationWarning):
     """The chains failed the convergence audit."""
 
 
-def check_count(name: str, value: object, least: int) -> int:
+def check_count(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise DataError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)

@@ -127,7 +127,7 @@ def regression_to_data_units(
     size = len(one) * len(family.predictors)
     matrix = np.eye(size + len(family.extras))
     matrix[:size, :size] = np.kron(np.eye(len(family.predictors)), one)
-    extras = [np.log(margin.scale) * (name == "log_sigma") for name in family.extras]
+    extras = [np.log(margin.scale) * (name == "log(sigma)") for name in family.extras]
     return matrix, np.concatenate([np.tile(shift, len(family.predictors)), extras])
 
 

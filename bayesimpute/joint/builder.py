@@ -92,7 +92,8 @@ class Builder:
             sd,
             np.array([prior.mean for prior in means]),
             np.array([prior.sd for prior in means]),
-            *variances,
+            variances[0],
+            variances[1],
             self.priors.margin_rows,
         )
 

@@ -67,7 +67,8 @@ def make_plan(
         raise DataError(f"Column {name!r} is derived or constant, so it cannot be the outcome of an equation.")
 
     head = set().union(*reads.values()) - links.keys()
-    blocks, exact, earlier = section(head & incomplete, head - incomplete), {}, set(head)
+    blocks, earlier = section(head & incomplete, head - incomplete), set(head)
+    exact: dict[str, int] = {}
     stated_blocks = tuple(range(len(blocks), len(blocks) + len(links)))
     for position in in_order(reads, table, "equations"):
         link = links[position]
@@ -123,7 +124,7 @@ def _read_links(equations: Sequence[Equation], table: Table) -> dict[int, Link]:
             raise DataError(
                 f"The outcome of {equation.formula!r} must come from one column. Store it as its own column."
             )
-        link = Link(equation, *outcomes, regression.outcome, regression.terms, (equation,))
+        link = Link(equation, min(outcomes), regression.outcome, regression.terms, (equation,))
         links[link.position] = _merged(links[link.position], link) if link.position in links else link
     return links
 

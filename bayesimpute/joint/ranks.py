@@ -113,7 +113,7 @@ def _segments(
     seen, hidden = np.cumsum(counts), np.searchsorted(unseen, levels)
     chosen: list[int] = []
     seen_before = hidden_before = 0
-    for edge in candidates:
+    for edge in candidates.tolist():
         enough_before = seen[edge] - seen_before >= max(FEWEST_IN_SEGMENT, min(hidden[edge] - hidden_before, rows / 3))
         enough_after = rows - seen[edge] >= max(FEWEST_IN_SEGMENT, min(len(unseen) - hidden[edge], rows / 3))
         if enough_before and enough_after:

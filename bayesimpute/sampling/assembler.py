@@ -11,7 +11,7 @@ from bayesimpute.sampling.workspace import Workspace
 RANDOM = ("normal", "uniform", "exponential", "gamma", "poisson")
 Stores = Mapping[Expr, Expr]
 """New values for cells or, when accumulating, for numbers."""
-Output = tuple[int, int, Expr]
+Output = tuple[Op, int, Expr]
 
 
 class Assembler:
@@ -34,7 +34,7 @@ class Assembler:
         """In each of `rows`, compute every value and then store it. Add the `sums` over rows to their numbers."""
         if not len(rows) or not (stores or sums):
             return
-        outputs = [(Op.STORE, cell.value, value) for cell, value in stores.items()]
+        outputs: list[Output] = [(Op.STORE, cell.value, value) for cell, value in stores.items()]
         outputs += [(Op.ACCUMULATE, number.value, value) for number, value in (sums or {}).items()]
         merged, by_row = self._merge(value for *_, value in outputs)
         outputs = [(op, target, merged[value]) for op, target, value in outputs]

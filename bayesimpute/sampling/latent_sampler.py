@@ -241,9 +241,17 @@ class LatentSampler(BlockSampler[LatentBlock]):
         )
 
     def _parameters(self, state: State) -> Parameters:
-        block, own = self.block, (self._mean, self._coefficients, self._sigma, self._weights)
-        priors = block.mean_centre, block.mean_sd**-2, block.coefficient_sd**-2, block.sigma_df, block.sigma_squares
-        return Parameters(*(numbers.of(state) for numbers in own), *priors)
+        return Parameters(
+            self._mean.of(state),
+            self._coefficients.of(state),
+            self._sigma.of(state),
+            self._weights.of(state),
+            self.block.mean_centre,
+            self.block.mean_sd**-2,
+            self.block.coefficient_sd**-2,
+            self.block.sigma_df,
+            self.block.sigma_squares,
+        )
 
     def holds_scores(self, j: int) -> bool:
         """Whether column j's gaps are scores in the PyMC model, so that their values do not move with the margin."""

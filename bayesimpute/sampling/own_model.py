@@ -84,7 +84,7 @@ class OwnModel(PymcSampler):
         drawn = self._gaps(self._outputs(point))
         for variable in self._columns:
             allowed = variable.support if variable.labels is None else np.arange(len(variable.labels))
-            if variable.categorical and not np.isin(drawn[variable.position], allowed).all():
+            if allowed is not None and not np.isin(drawn[variable.position], allowed).all():
                 raise DataError(
                     f"Column {variable.name!r} is {variable.kind}, but its variable takes other values than {allowed}. "
                     "Model it with a discrete distribution, or declare Column(kind='continuous')."

@@ -127,10 +127,16 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
         return evaluate(self.margin.value(column(0)), [state.cells[self._y.value, self.roles[0].gaps]])
 
     def _kernel_block(self, state: State) -> kernel.Regression:
-        views = (part.of(state) for part in (self.design, self._eta, self._scores, self._theta, self._totals))
-        block = self.block
         return kernel.Regression(
-            *views, self._likelihood, block.prior_mean, block.prior_precision, self._root.of(state)
+            self.design.of(state),
+            self._eta.of(state),
+            self._scores.of(state),
+            self._theta.of(state),
+            self._totals.of(state),
+            self._likelihood,
+            self.block.prior_mean,
+            self.block.prior_precision,
+            self._root.of(state),
         )
 
     def bind(self, state: State) -> Callable[[bool, int | None], None]:

@@ -8,13 +8,13 @@ from bayesimpute.table.variable import Variable
 
 
 class Beta(Family):
-    """Proportions with mean expit(eta) and precision exp(log_precision). y is the proportion's logit."""
+    """Proportions with mean expit(eta) and a precision. y is the proportion's logit."""
 
     name = "beta"
 
     @property
     def extras(self) -> dict[str, Normal]:
-        return {"log_precision": Normal(2, 2)}
+        return {"log(precision)": Normal(2, 2)}
 
     def margin(self, variable: Variable, observed: np.ndarray) -> FixedMargin:
         self.require(observed.min() > 0 and observed.max() < 1, variable, "values strictly between 0 and 1")

@@ -8,13 +8,13 @@ from bayesimpute.table.variable import Variable
 
 
 class Gaussian(Family):
-    """Normal errors with standard deviation exp(log_sigma)."""
+    """Normal errors with standard deviation sigma."""
 
     name = "normal"
 
     @property
     def extras(self) -> dict[str, Normal]:
-        return {"log_sigma": Normal(-0.5, 2)}
+        return {"log(sigma)": Normal(-0.5, 2)}
 
     def margin(self, variable: Variable, observed: np.ndarray) -> FixedMargin:
         self.require(variable.labels is None, variable, "numbers")

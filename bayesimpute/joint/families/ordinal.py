@@ -4,13 +4,13 @@ from bayesimpute.joint.families.base import Exprs, LevelFamily, expit
 
 
 class Ordinal(LevelFamily):
-    """Proportional odds. The first cut point is 0, and each inner level is exp(log_width) wide."""
+    """Proportional odds. The first cut point is 0, and each inner level has a width."""
 
     name = "ordinal"
 
     @property
     def extras(self) -> dict[str, Normal]:
-        return {f"log_width[{level}]": Normal(0, 1.5) for level in self.levels[1:-1]}
+        return {f"log(width of {level})": Normal(0, 1.5) for level in self.levels[1:-1]}
 
     def log_density(self, y: Expr, eta: Exprs, extra: Exprs) -> Expr:
         low = total(exp(width) * (y > k) for k, width in enumerate(extra, 1))

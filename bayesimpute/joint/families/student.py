@@ -7,13 +7,13 @@ from bayesimpute.joint.families.normal import Gaussian
 
 
 class Student(Gaussian):
-    """Student-t errors with scale exp(log_sigma) and 2 + exp(log_excess_df) degrees of freedom."""
+    """Student-t errors with scale sigma and more than 2 degrees of freedom."""
 
     name = "student"
 
     @property
     def extras(self) -> dict[str, Normal]:
-        return super().extras | {"log_excess_df": Normal(1.5, 1.2)}
+        return super().extras | {"log(df - 2)": Normal(1.5, 1.2)}
 
     def log_density(self, y: Expr, eta: Exprs, extra: Exprs) -> Expr:
         df = 2 + exp(extra[1])

@@ -23,7 +23,7 @@ class TwoPart(Family):
 
     @property
     def extras(self) -> dict[str, Normal]:
-        return {"log_sigma": Normal(-0.5, 2)}
+        return {"log(sigma)": Normal(-0.5, 2)}
 
     def margin(self, variable: Variable, observed: np.ndarray) -> FixedMargin:
         self.require(variable.labels is None and observed.min() >= 0, variable, "numbers from zero up")
