@@ -25,11 +25,62 @@ def build_parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
+    demo = command("demo", "impute Card and Krueger's minimum-wage survey, and analyse it three ways", "--seed 7")
+    _add_seed(demo, default=1)
+
     describe = command("describe", "count a file's gaps, and test what they depend on", "survey.sav --na -99")
     describe.add_argument("--tests", action="store_true", help="add a logistic regression of each column's gaps")
     _add_file(describe)
     _add_columns(describe)
+
+    impute = command("impute", "fill a file's gaps m times", 'survey.csv -o long.csv --analysis "y ~ x * z"')
+    add = impute.add_argument
+    add(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="a .csv, .tsv, .parquet, .xlsx, .dta or .sav file for the completed tables, stacked and numbered by "
+        ".imp; the original comes first, with its gaps, as .imp 0",
+    )
+    add("-m", type=_whole(2), default=40, help="the number of imputations (default: %(default)s)")
+    add(
+        "--analysis",
+        action="append",
+        default=[],
+        metavar="FORMULA",
+        help="a regression that you will run, so that the imputations suit it; its result is printed; repeatable",
+    )
+    add("--model", choices=MODELS, help="the joint model (default: a copula that checks its own fit)")
+    add("--draws", type=_whole(1), help="draws for each chain (default: until the audit passes)")
+    add("--quiet", action="store_true", help="print only warnings and errors")
+    _add_seed(impute)
+    _add_file(impute)
+    _add_columns(impute)
+
+    pool = command("pool", "fit a regression to each table of a long file, and pool it", 'long.csv "y ~ x * z"')
+    _add_file(pool)
+    _add_formula(pool)
+    pool.add_argument("--weights", metavar="COLUMN", help="sampling weights")
+    pool.add_argument("--cluster", metavar="COLUMN", help="clusters, for the standard errors")
+    _add_columns(pool)
+
+    compare = command("compare", "fit a regression under several ways of handling gaps", 'survey.csv "y ~ x * z"')
+    _add_file(compare)
+    _add_formula(compare)
+    compare.add_argument("--methods", metavar="A,B,C", help="default: listwise,mean,pmm,ml,rubin,posterior")
+    _add_seed(compare)
+    _add_columns(compare)
     return parser
+
+
+def _add_seed(parser: argparse.ArgumentParser, default: int | None = None) -> None:
+    parser.add_argument("--seed", type=_whole(0), default=default, help="makes the run repeatable")
+
+
+def _add_formula(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("formula", metavar="FORMULA", help='such as "y ~ x + C(group)"')
+    parser.add_argument("--family", help="such as normal, bernoulli or poisson (default: from the outcome's kind)")
 
 
 def _add_file(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,38 @@
+"""Turn a command's arguments into the library's inputs."""
+
+from argparse import Namespace
+from collections.abc import Hashable
+
+import pandas as pd
+
+import bayesimpute as bi
+from bayesimpute.errors import DataError
+from bayesimpute.table.column import Column
+from bayesimpute.table.text import quote
+
+
+def read_table(arguments: Namespace) -> pd.DataFrame:
+    na: dict[Hashable, list[str]] = {}
+    for given in arguments.na:
+        name, _, code = given.rpartition("=")
+        na.setdefault(name or ..., []).append(code)
+    options = {name: getattr(arguments, name) for name in ("sheet", "encoding", "decimal", "date_format")}
+    data = bi.read(arguments.file, na=na, **options)
+    for name, listed in arguments.order:
+        if name not in data.columns:
+            raise DataError(f"--order names no column of the file: {name!r}. Its columns include {quote(data)}.")
+        if data[name].dtype.kind in "iuf":
+            raise DataError(f"Column {name!r} holds numbers, which have their order. Use --kind {name}=ordinal.")
+        levels, labels = list(dict.fromkeys(map(str.strip, listed.split(",")))), data[name].astype("str")
+        if unlisted := sorted(set(labels.dropna()) - set(levels)):
+            raise DataError(f"Column {name!r} also holds {quote(unlisted)}. Add them to --order, or to --na.")
+        data[name] = pd.Categorical(labels, levels, ordered=True)
+    return data
+
+
+def column_rules(arguments: Namespace) -> dict[Hashable, Column]:
+    return {name: Column(kind=kind) for name, kind in arguments.kind}
+
+
+def analysis(arguments: Namespace) -> "str | bi.Equation":
+    return bi.Equation(arguments.formula, arguments.family) if arguments.family else arguments.formula

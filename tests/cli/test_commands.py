@@ -1,0 +1,128 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesimpute as bi
+from bayesimpute.cli import main
+from bayesimpute.table.files import stack, unstack, write
+
+
+@pytest.fixture
+def survey(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=80).round(3)
+    table = pd.DataFrame({"id": range(80), "x": x, "y": (x + rng.normal(size=80)).round(3)})
+    table["grade"] = rng.choice(["low", "mid", "high"], 80)
+    table.loc[:9, "y"], table.loc[75:, "grade"] = np.nan, None
+    monkeypatch.chdir(tmp_path)
+    table.fillna({"y": -99}).to_csv("survey.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def run(capsys):
+    def run_command(line):
+        try:
+            code = main(line.split())
+        except SystemExit as exit:
+            code = exit.code
+        return code, *capsys.readouterr()
+
+    return run_command
+
+
+def test_describe(survey, run):
+    code, out, _ = run("describe survey.csv")
+    assert code == 0
+    assert "with 5 gaps" in out
+    assert "kept -99 as a value" in out
+    code, out, _ = run("describe survey.csv --na y=-99 --order grade=low,mid,high --kind id=integer --tests")
+    assert "with 15 gaps" in out
+    assert {("grade", "ordinal"), ("id", "integer")} <= {tuple(line.split()[:2]) for line in out.splitlines()}
+    assert "strongest" in out
+
+
+def test_demo(run):
+    code, out, _ = run("demo")
+    assert code == 0
+    rows = {" ".join(words[:2]): words[2:] for words in map(str.split, out.splitlines())}
+    assert rows["Complete cases"][:2] == ["2.75", "1.69"]
+    for method in "Rubin's rules", "Full posterior":
+        assert [float(word) for word in rows[method][:2]] == pytest.approx([2.86, 1.68], abs=0.15)
+
+
+def test_impute_writes_what_the_library_draws(survey, run):
+    code, out, _ = run("impute survey.csv -o long.csv --na -99 -m 3 --seed 5 --analysis y~x")
+    expected = bi.impute(survey, analysis="y~x", m=3, seed=5)
+    long = bi.read("long.csv")
+    assert code == 0
+    assert str(expected.pool("y~x")) in out
+    pd.testing.assert_frame_equal(long[long[".imp"] == 0].iloc[:, 2:], survey, check_exact=True)
+    for table, drawn in zip(unstack(long), expected, strict=True):
+        pd.testing.assert_frame_equal(table, drawn, check_exact=True)
+        assert table.notna().all(axis=None)
+
+
+def test_a_failed_audit_has_its_own_exit_code(survey, run):
+    code, out, error = run("impute survey.csv -o long.csv --na -99 -m 2 --seed 1 --draws 20 --quiet")
+    assert (code, out) == (3, "")
+    assert "Warning: " in error
+    assert len(bi.read("long.csv")) == 240
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".dta"])
+def test_pool_skips_the_original(survey, run, suffix):
+    tables = [survey.fillna({"y": y}) for y in (-1, 0.5, 2)]
+    write(stack(survey, tables), f"long{suffix}")
+    assert run(f"pool long{suffix} y~x") == (0, f"{bi.pool_analysis(tables, 'y~x')}\n", "")
+
+
+def test_compare(survey, run):
+    code, out, _ = run("compare survey.csv y~x --na -99 --methods listwise,mean")
+    assert code == 0
+    assert f"{np.polyfit(survey.x[10:], survey.y[10:], 1)[0]:.4g}" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("describe nothing.csv", "no file 'nothing.csv'"),
+        ("describe survey.csv --kind x=wavy", "Unknown kind"),
+        ("describe survey.csv --kind grad=nominal", "Did you mean 'grade'"),
+        ("describe survey.csv --kind x", "equals sign"),
+        ("describe survey.csv --order grade=low,high", "also holds 'mid'"),
+        ("describe survey.csv --encoding klingon", "unknown encoding"),
+        ("pool survey.csv y~x", "no column '.imp'"),
+        ("compare survey.csv y~x --methods magic", "magic"),
+        ("compare survey.csv y~z --methods mean", "no column 'z'"),
+        ("impute survey.csv -o out.csv -m 0", "at least 2"),
+        ("impute survey.csv -o out.json", "format"),
+        ("impute survey.csv -o no/out.csv", "folder"),
+        ("impute survey.csv -o out.xlsx -m 20000", "worksheet"),
+        ("impute survey.csv -o out.csv -m 1000000", "smaller -m"),
+        ("impute survey.csv -o ./survey.csv", "never overwritten"),
+        ("impute survey.csv -o link.csv", "never overwritten"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(survey, run, tmp_path, line, message):
+    (tmp_path / "link.csv").symlink_to("survey.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    code, _, error = run(line)
+    assert code == 2
+    assert message in error
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("command", ["demo", "describe", "impute", "pool", "compare"])
+def test_help_has_an_example(run, command):
+    code, out, _ = run(f"{command} --help")
+    assert code == 0
+    assert f"example:\n  bayesimpute {command}" in out
+
+
+def test_running_the_module():
+    done = subprocess.run([sys.executable, "-m", "bayesimpute", "describe", "x.csv"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, "Error: There is no file 'x.csv'. Check the name and the folder.\n")
