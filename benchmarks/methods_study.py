@@ -17,7 +17,8 @@ def regression(rng):
 
 def coverage():
     """40% of a predictor is missing, more often where the outcome is high."""
-    methods = ["listwise", "mean", "regression", "stochastic", "pmm", "norm", "ml", "mlmi", "mlmi_score", "rubin"]
+    methods = ["listwise", "mean", "regression", "stochastic", "pmm", "norm", "ml", "mlmi", "mlmi_score"]
+    methods += ["rubin", "posterior"]
     gaps = {"rate": {"x": 0.4}, "mechanism": "MAR", "depends_on": "y"}
     show(bi.simulate(regression, "y ~ x", methods, gaps=gaps, truth={"Intercept": 1, "x": 0.5}, repeats=400, seed=1))
 
@@ -35,7 +36,7 @@ def group_means(table):
 
 def uncongenial():
     """The imputer gives two groups one variance, and the analysis gives each its own."""
-    methods = {"norm": "norm", "bootstrap_ml": bi.Method("bootstrap_ml", resamples=50)}
+    methods = {"norm": "norm", "rubin": "rubin", "bootstrap_ml": bi.Method("bootstrap_ml", resamples=50)}
     truth, gaps = {"noisy": 0, "quiet": 0}, {"rate": {"y": 0.5}}
     show(bi.simulate(unequal_groups, group_means, methods, gaps=gaps, truth=truth, repeats=400, seed=1))
 

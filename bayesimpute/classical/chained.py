@@ -9,9 +9,9 @@ import pandas as pd
 from bayesimpute.classical import linear_steps, logistic_steps
 from bayesimpute.classical.chain import Chain, ColumnFunction, Step, Target, function_step
 from bayesimpute.classical.features import Features, fill_unmodelled
-from bayesimpute.classical.task import Filled, Task, check_count
+from bayesimpute.classical.task import Filled, Task
 from bayesimpute.convergence.statistics import diagnose
-from bayesimpute.errors import ConvergenceWarning, DataError, warn
+from bayesimpute.errors import ConvergenceWarning, DataError, check_count, warn
 from bayesimpute.table.table import Fills
 from bayesimpute.table.variable import Variable
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesimpute.classical.em_fit import Cases, Estimate, maximum_likelihood
 from bayesimpute.classical.features import INDICATED_KINDS, Features, decode_tables, fill_unmodelled
-from bayesimpute.classical.task import Filled, Task, check_count
-from bayesimpute.errors import ConvergenceWarning, warn
+from bayesimpute.classical.task import Filled, Task
+from bayesimpute.errors import ConvergenceWarning, check_count, warn
 from bayesimpute.table.table import Fills
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.classical.constants import group_numbers, key_values
-from bayesimpute.classical.task import Filled, Task, check_count
-from bayesimpute.errors import DataError
+from bayesimpute.classical.task import Filled, Task
+from bayesimpute.errors import DataError, check_count
 
 Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From one group's ascending times and its values, of which some are observed, to the filled values."""

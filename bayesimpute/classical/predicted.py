@@ -7,7 +7,8 @@ import numpy as np
 from bayesimpute.classical import constants, linear_steps, logistic_steps
 from bayesimpute.classical.chain import Chain, Step, Target, function_step
 from bayesimpute.classical.features import Features, decode_tables, fill_unmodelled
-from bayesimpute.classical.task import Filled, Task, check_count
+from bayesimpute.classical.task import Filled, Task
+from bayesimpute.errors import check_count
 
 SWEEPS = 10
 

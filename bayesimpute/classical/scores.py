@@ -5,7 +5,8 @@ import pandas as pd
 
 from bayesimpute.classical.moments import analysis_columns
 from bayesimpute.classical.normal import likelihood_imputation
-from bayesimpute.classical.task import Task, check_count
+from bayesimpute.classical.task import Task
+from bayesimpute.errors import check_count
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.likelihood import score_based
 from bayesimpute.table.column import Column

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesimpute.errors import DataError, warn
+from bayesimpute.errors import check_count, warn
 from bayesimpute.joint.expression import Expr, columns_read
 from bayesimpute.pooling.design import Design
 from bayesimpute.table.column import Column
@@ -118,11 +118,6 @@ class Filled(Sequence[pd.DataFrame]):
     def __repr__(self) -> str:
         heading = f"{len(self)} completed table{'s' * (len(self) > 1)} of {self.table.rows} rows. {self.note}"
         return "\n".join([heading.strip(), *map(str, self.events)])
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise DataError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def _reason_to_skip(variable: Variable, missing: np.ndarray) -> str:

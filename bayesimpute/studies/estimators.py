@@ -10,8 +10,8 @@ from bayesimpute.classical import direct, normal
 from bayesimpute.classical.moments import has_moment_form
 from bayesimpute.classical.pairwise import pairwise_regression
 from bayesimpute.classical.scores import score_based_regression
-from bayesimpute.classical.task import SINGLE_IMPUTATION, Task, check_count
-from bayesimpute.errors import DataError, warn
+from bayesimpute.classical.task import SINGLE_IMPUTATION, Task
+from bayesimpute.errors import DataError, check_count, warn
 from bayesimpute.joint.expression import columns_read
 from bayesimpute.pooling import likelihood
 from bayesimpute.pooling.analysis import fit_analysis, pool_analysis
@@ -102,7 +102,7 @@ def bootstrap(task: Task, impute: Callable[[Task], Tables], resamples: int) -> E
 
 
 def bayesian_imputation(task: Task, *, model: Any = None, m: int = 40) -> Tables:
-    from bayesimpute.imputing import impute
+    from bayesimpute.imputing import impute  # loads the sampler, which the other methods do not need
 
     analysis = None if callable(task.analysis) else task.analysis
     return impute(

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import track
 from threadpoolctl import threadpool_limits
 
-from bayesimpute.classical.task import Task, check_count
-from bayesimpute.errors import DataError, warn
+from bayesimpute.classical.task import Task
+from bayesimpute.errors import DataError, check_count, warn
 from bayesimpute.studies.amputation import ampute
 from bayesimpute.studies.checkpoint import Records, append, open_checkpoint
 from bayesimpute.studies.comparison import Outcome, describe, run_methods

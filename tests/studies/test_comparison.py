@@ -100,3 +100,21 @@ def test_a_column_whose_log_is_analysed_is_imputed_on_that_scale(amputed):
     assert_allclose(logged.summary()[["estimate", "se"]], plain.summary()[["estimate", "se"]], rtol=1e-5)
     assert logged.notes == plain.notes
     assert "approximated" in bi.compare(amputed, "y ~ I(x**2)", "norm", seed=1).notes["norm"][0]
+
+
+def test_the_defaults_include_both_summaries_of_our_own_imputations(amputed):
+    summary = bi.compare(amputed, "y ~ x", seed=1).summary()
+    assert list(summary.index.unique("method")) == ["listwise", "mean", "pmm", "ml", "rubin", "posterior"]
+    imputations = bi.impute(amputed, analysis="y ~ x", seed=1, progress=False)
+    assert_allclose(summary.loc["rubin", "se"], imputations.pool("y ~ x").summary()["se"])
+    assert_allclose(
+        summary.loc["posterior", ["estimate", "se"]], imputations.posterior_summary("y ~ x")[["mean", "sd"]]
+    )
+
+
+@pytest.mark.slow
+def test_the_bootstrap_of_our_own_imputer_agrees_with_likelihood(amputed):
+    methods = {"ml": "ml", "bootstrap": bi.Method("bootstrap", resamples=30)}
+    slope = bi.compare(amputed, "y ~ x", methods, seed=1).summary().xs("x", level="term")
+    assert slope.at["bootstrap", "estimate"] == pytest.approx(slope.at["ml", "estimate"], abs=slope.at["ml", "se"])
+    assert slope.at["bootstrap", "se"] == pytest.approx(slope.at["ml", "se"], rel=0.45)
