@@ -99,6 +99,7 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     kinds = "continuous, integer, count, binary, ordinal, nominal or identifier"
     add("--kind", **repeated, metavar="COLUMN=KIND", help=kinds)
     add("--order", **repeated, metavar="COLUMN=A,B,C", help="the labels of an ordinal column, lowest first")
+    add("--ignore", action="append", default=[], metavar="COLUMN", help="carry a column along, outside the model")
 
 
 def _assignment(text: str) -> tuple[str, str]:

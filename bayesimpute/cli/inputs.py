@@ -31,7 +31,8 @@ def read_table(arguments: Namespace) -> pd.DataFrame:
 
 
 def column_rules(arguments: Namespace) -> dict[Hashable, Column]:
-    return {name: Column(kind=kind) for name, kind in arguments.kind}
+    ignored = dict.fromkeys(arguments.ignore, Column(role="ignore"))
+    return {name: Column(kind=kind) for name, kind in arguments.kind} | ignored
 
 
 def analysis(arguments: Namespace) -> "str | bi.Equation":

@@ -91,7 +91,7 @@ def type_columns(
         elif readings:
             evidence.update(mark for mark in readings if mark)
         typed = next(iter(readings.values())) if readings else _read_others(values, seen, date_format)
-        columns[name] = _without(text, MARKERS) if typed is None else typed
+        columns[name] = _without(text, MARKERS).str.normalize("NFC") if typed is None else typed
         _report(text, columns[name], seen)
     for name, readings in undecided.items():
         example = cells[name][(readings["."] - readings[","]).abs() > 0].iloc[0]

@@ -27,7 +27,9 @@ def numeric_view(table: Table) -> NumericView:
     for position, variable in enumerate(table.variables):
         values, name = table.values[position], variable.name
         levels = () if variable.support is None else variable.support
-        if variable.kind == "identifier" or variable.rule.role == "ignore":
+        if variable.rule.role == "ignore":
+            events.append(Event(name, "left out", "it is to be ignored"))
+        elif variable.kind == "identifier":
             events.append(Event(name, "left out", "an identifier or free text"))
         elif table.missing[position].all():
             events.append(Event(name, "left out", "nothing is observed"))

@@ -66,6 +66,12 @@ def test_impute_writes_what_the_library_draws(survey, run):
         assert table.notna().all(axis=None)
 
 
+def test_an_ignored_column_keeps_its_gaps(survey, run):
+    survey.assign(empty=None).to_csv("survey.csv", index=False)
+    assert run("impute survey.csv -o long.csv -m 2 --seed 1 --ignore empty --ignore grade")[0] == 0
+    assert unstack(bi.read("long.csv"))[0].isna().sum().tolist() == [0, 0, 0, 5, 80]
+
+
 def test_a_failed_audit_has_its_own_exit_code(survey, run):
     code, out, error = run("impute survey.csv -o long.csv --na -99 -m 2 --seed 1 --draws 20 --quiet")
     assert (code, out) == (3, "")

@@ -16,7 +16,7 @@ def gappy(seed, rows=400, mar=0.0):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.normal(size=(rows, 3)) + rng.normal(size=(rows, 1)), columns=list("abc"))
     gaps = rng.logistic(size=rows) + mar * table["a"] > 1
-    return table.assign(b=table["b"].mask(gaps), c=table["c"].mask(rng.random(rows) < np.where(gaps, 0.1, 0.8)))
+    return table.assign(b=table["b"].mask(gaps), c=table["c"].mask(rng.random(rows) < np.where(gaps, 0.1, 0.9)))
 
 
 @pytest.mark.parametrize("name", ["airquality", "airquality_four_columns", "nhanes"])
@@ -54,6 +54,8 @@ def test_p_values_are_uniform_under_mcar_and_small_under_mar():
     studies = [bi.missingness(gappy(seed)) for seed in range(150)]
     assert stats.kstest([gaps.little.p for gaps in studies], "uniform").pvalue > 0.01
     assert stats.kstest([gaps.logistic["p"]["b"] for gaps in studies], "uniform").pvalue > 0.01
+    chi_squares = [gaps.logistic["chi2"]["b"] for gaps in studies]
+    assert np.mean(chi_squares) == pytest.approx(2, abs=3 * 2 / np.sqrt(150))
     related = bi.missingness(gappy(0, mar=1))
     assert max(related.little.p, related.logistic["p"]["b"]) < 1e-6
     assert related.logistic["strongest"]["b"] == "a"

@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import bayesimpute as bi
 from bayesimpute.table.table import Table
 
 NUMBERS, LABELS = [3, None, 1, 7, None, 3], ["b", None, "a", "c", None, "b"]
@@ -121,3 +122,17 @@ def test_dates_keep_their_resolution(observed, zone, drawn, expected):
 
 def test_durations_keep_their_resolution():
     assert filled(pd.Series(SPANS), [100, -100])[[1, 4]].tolist() == [dt.timedelta(minutes=2), -dt.timedelta(minutes=2)]
+
+
+@pytest.mark.filterwarnings("ignore::bayesimpute.ConvergenceWarning")
+@pytest.mark.parametrize("model", ["Copula", "MultivariateNormal"])
+def test_every_dtype_can_be_imputed(model):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {name: series.iloc[rng.integers(6, size=200)].reset_index(drop=True) for name, (series, _) in COLUMNS.items()}
+    )
+    completed = bi.impute(frame, getattr(bi, model)(), m=1, chains=1, draws=10, seed=0)[0]
+    for name, series in frame.items():
+        observed = np.asarray(series.notna())
+        assert completed[name].notna().all()
+        pd.testing.assert_series_equal(completed[name][observed], series[observed], check_exact=True)

@@ -110,6 +110,10 @@ def test_a_case_with_only_its_number_is_no_footnote(read):
         assert read("id,x,y\n1,2,3\n\n2,,\n")["id"].tolist() == [1, 2]
 
 
+def test_an_accent_has_one_encoding(read):
+    assert read("a,b\ncaf\u00e9,1\ncafe\u0301,2\n")["a"].nunique() == 1
+
+
 def test_codes_for_gaps(read):
     text = "a,b\n-99.0,-99\n1,2\n"
     assert read(text, na=[-99]).isna().sum().tolist() == [1, 1]
