@@ -19,7 +19,7 @@ INTERPRETED_WORK = 2000
 
 
 class SingularCovariance(DataError):
-    """The likelihood has no maximum, because the column at `position` is a linear function of earlier ones."""
+    """The likelihood has no maximum, because the column at `position` is a linear function of others."""
 
     def __init__(self, position: int, name: Hashable) -> None:
         super().__init__(
@@ -137,9 +137,7 @@ class _Step:
         self.calls += 1
         p, n = len(self.names), self.cases.counts.sum()
         mean, scale, log_shape = theta[:p], theta[p : p + p * p].reshape(p, p), theta[p + p * p :]
-        root = self._cholesky(scale)
-        inverse_root = lapack.dtrtri(root, lower=True)[0]
-        precision = inverse_root.T @ inverse_root
+        root, precision = self._factorise(scale)
         residuals, spread, log_determinant = self.cases.expect(mean, precision)
         loglik = -n * np.log(root.diagonal()).sum() - log_determinant / 2
         if self.errors == "normal":
@@ -161,17 +159,24 @@ class _Step:
         scale = (scatter + spread - np.outer(total, total) / weight) / n
         return np.concatenate([mean + total / weight, scale.ravel(), log_shape]), loglik
 
-    def _cholesky(self, scale: np.ndarray) -> np.ndarray:
+    def _factorise(self, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The Cholesky factor and the precision."""
         root, failed = lapack.dpotrf(scale, lower=True, clean=True)
         # Gross outliers can leave a robust scale far below 1, so judge each column against its own variance.
         floor = SMALLEST_UNEXPLAINED_SHARE * np.maximum(scale.diagonal(), SMALLEST_UNEXPLAINED_SHARE)
-        singular = ~(root.diagonal() ** 2 > floor)
+        given_earlier = ~(root.diagonal() ** 2 > floor)
         if failed:
-            singular[failed - 1] = True
-        if singular.any():
-            position = int(singular.argmax())
-            raise SingularCovariance(position, self.names[position])
-        return root
+            given_earlier[failed - 1] = True
+        if given_earlier.any():
+            position = int(given_earlier.argmax())
+        else:
+            inverse_root = lapack.dtrtri(root, lower=True)[0]
+            precision = inverse_root.T @ inverse_root
+            given_all = np.flatnonzero(precision.diagonal() * floor > 1)
+            if not len(given_all):
+                return root, precision
+            position = int(given_all[-1])
+        raise SingularCovariance(position, self.names[position])
 
 
 def _accelerate(

@@ -30,26 +30,30 @@ def expect_gaps(
         for j in range(p):
             gaps[k] = j
             k += int(missing[g, j])
-        # Invert by bordering: after step a, the leading a + 1 rows and columns hold their block's inverse.
+        # Build the inverse W of the block's Cholesky factor row by row, in the lower triangle. Then C = W'W.
         c = buffer[: k * k].reshape((k, k))
         for a in range(k):
             row = precision[gaps[a]]
-            for b in range(a):
-                c[a, b] = row[gaps[b]]
             pivot = row[gaps[a]]
             for b in range(a):
                 total = 0.0
-                for d in range(a):
-                    total += c[b, d] * c[a, d]
+                for d in range(b + 1):
+                    total += c[b, d] * row[gaps[d]]
                 pull[b] = total
-                pivot -= total * c[a, b]
+                pivot -= total * total
+                c[a, b] = 0.0
+            c[a, a] = 1 / np.sqrt(pivot)
             for b in range(a):
-                ratio = pull[b] / pivot
-                for d in range(a):
-                    c[b, d] += ratio * pull[d]
-                c[a, b] = c[b, a] = -ratio
-            c[a, a] = 1 / pivot
+                ratio = pull[b] * c[a, a]
+                for d in range(b + 1):
+                    c[a, d] -= ratio * c[b, d]
             log_determinant += counts[g] * np.log(pivot)
+        for a in range(k):
+            for b in range(a + 1):
+                total = 0.0
+                for d in range(a, k):
+                    total += c[d, a] * c[d, b]
+                c[a, b] = c[b, a] = total
         for i in range(starts[g], starts[g + 1]):
             for a in range(k):
                 total = 0.0

@@ -101,6 +101,17 @@ def test_columns_never_seen_together_have_no_covariance():
     assert bi.em(table).covariance.isna().to_numpy().tolist() == [[False, True], [True, False]]
 
 
+def test_a_rounded_total_is_estimated():
+    rng = np.random.default_rng(6)
+    table = pd.DataFrame(rng.normal(size=(300, 4)))
+    table[4] = table.sum(axis=1).round(2)
+    table = table.mask(rng.random(table.shape) < 0.2)
+    fit = bi.em(table)
+    expected = loglik(table, density("normal", ()), fit.mean.to_numpy(), fit.covariance.to_numpy())
+    assert fit.converged
+    assert fit.loglik == pytest.approx(expected, rel=1e-8)
+
+
 def test_a_total_is_named():
     table = with_gaps(np.random.default_rng(5), np.ones(200)).assign(total=lambda t: t.a + t.b)
     with pytest.raises(bi.DataError, match="'total' is constant or an exact linear function"):

@@ -11,11 +11,11 @@ from scipy import stats
 import bayesimpute as bi
 
 
-def gappy(seed, rows=400, mar=0.0):
+def gappy(seed, rows=400, mar=0.0, rarity=1.0):
     """`b` goes missing with `a` when `mar` is set, and `c` is mostly observed where `b` is not."""
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.normal(size=(rows, 3)) + rng.normal(size=(rows, 1)), columns=list("abc"))
-    gaps = rng.logistic(size=rows) + mar * table["a"] > 1
+    gaps = rng.logistic(size=rows) + mar * table["a"] > rarity
     return table.assign(b=table["b"].mask(gaps), c=table["c"].mask(rng.random(rows) < np.where(gaps, 0.1, 0.9)))
 
 
@@ -51,7 +51,7 @@ def test_little_leaves_out_a_copy():
 
 
 def test_p_values_are_uniform_under_mcar_and_small_under_mar():
-    studies = [bi.missingness(gappy(seed)) for seed in range(150)]
+    studies = [bi.missingness(gappy(seed, 1000, rarity=2.5)) for seed in range(150)]
     assert stats.kstest([gaps.little.p for gaps in studies], "uniform").pvalue > 0.01
     assert stats.kstest([gaps.logistic["p"]["b"] for gaps in studies], "uniform").pvalue > 0.01
     chi_squares = [gaps.logistic["chi2"]["b"] for gaps in studies]
