@@ -18,7 +18,8 @@ WIDTH = 128
 
 Op = IntEnum(
     "Op",
-    "NUMBER CELL STORE KEEP ACCUMULATE ADD SUBTRACT MULTIPLY DIVIDE POWER MINIMUM MAXIMUM LESS LESS_EQUAL EQUAL "
+    "NUMBER CELL STORE KEEP ACCUMULATE AFFINE ADD_SCALED "
+    "ADD SUBTRACT MULTIPLY DIVIDE POWER MINIMUM MAXIMUM LESS LESS_EQUAL EQUAL "
     "WHERE EXP LOG SQRT ABS SIN COS FLOOR SOFTPLUS LGAMMA DIGAMMA INTERP NORMAL UNIFORM EXPONENTIAL GAMMA POISSON",
 )
 
@@ -74,6 +75,14 @@ def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random
                     for i in range(n):
                         total += r[a, i]
                     numbers[t] += total
+                elif op == Op.AFFINE:
+                    factor, shift = numbers[b], numbers[c]
+                    for i in range(n):
+                        r[t, i] = factor * r[a, i] + shift
+                elif op == Op.ADD_SCALED:
+                    factor = numbers[c]
+                    for i in range(n):
+                        r[t, i] = r[a, i] + factor * r[b, i]
                 elif op == Op.ADD:
                     for i in range(n):
                         r[t, i] = r[a, i] + r[b, i]

@@ -1,6 +1,7 @@
 """Compile expression trees into programs for the interpreter."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from bayesimpute.kernels.interpreter import Op, Program
 from bayesimpute.sampling.workspace import Workspace
 
 RANDOM = ("normal", "uniform", "exponential", "gamma", "poisson")
+# How many of a fused instruction's arguments are registers. The others are numbers.
+FUSED = {"affine": 1, "add_scaled": 2}
 Stores = Mapping[Expr, Expr]
 """New values for cells or, when accumulating, for numbers."""
 Output = tuple[Op, int, Expr]
@@ -62,6 +65,31 @@ class Assembler:
         merged: dict[Expr, Expr] = {}
         by_structure: dict[Hashable, Expr] = {}
         by_row: dict[Expr, None] = {}
+
+        def unique(op: str, args: tuple[Expr, ...], value: Any = None, key: Hashable = None) -> Expr:
+            key = key or (op, args, value)
+            if key not in by_structure:
+                by_structure[key] = Expr(op, args, value)
+                if op == "cell" or op in RANDOM or any(arg in by_row for arg in args):
+                    by_row[by_structure[key]] = None
+            return by_structure[key]
+
+        zero, one = (unique("number", (), self._constant(value)) for value in (0.0, 1.0))
+
+        def fused(op: str, a: Expr, b: Expr) -> Expr | None:
+            """Arithmetic with a number as one instruction, which need not spread the number across a register."""
+            if op != "subtract" and (b in by_row and a not in by_row or a.op == "affine" and b in by_row):
+                a, b = b, a
+            if a in by_row and b not in by_row:
+                if op == "multiply":
+                    return unique("affine", (a, b, zero))
+                shift = b if op == "add" else unique("subtract", (zero, b))
+                scaled = a.op == "affine" and a.args[2] is zero
+                return unique("affine", (*a.args[:2], shift) if scaled else (a, one, shift))
+            if op == "add" and b.op == "affine" and b.args[2] is zero:
+                return unique("add_scaled", (a, *b.args[:2]))
+            return None
+
         for node in walk(roots):
             op, args, value = node.op, tuple(merged[arg] for arg in node.args), node.value
             if op == "column":
@@ -70,12 +98,8 @@ class Assembler:
                 op, value = "number", self._constant(value)
             elif op == "interp":
                 value = (*map(self._curve, value), len(value[0]))
-            key = node if op in RANDOM else (op, args, value)
-            if key not in by_structure:
-                by_structure[key] = Expr(op, args, value)
-                if op == "cell" or op in RANDOM or any(arg in by_row for arg in args):
-                    by_row[by_structure[key]] = None
-            merged[node] = by_structure[key]
+            shortcut = fused(op, *args) if op in ("add", "subtract", "multiply") else None
+            merged[node] = shortcut or unique(op, args, value, node if op in RANDOM else None)
         return merged, by_row
 
     def _emit(self, outputs: list[Output], kept: dict[Expr, int], first_row: int, last_row: int) -> None:
@@ -101,7 +125,9 @@ class Assembler:
             if not free:
                 free.append(fresh)
                 fresh += 1
-            fields = [operand(arg, k) for k, arg in enumerate(node.args)]
+            in_registers = FUSED.get(node.op, len(node.args))
+            fields = [operand(arg, k) for k, arg in enumerate(node.args[:in_registers])]
+            fields += [kept.get(arg, arg.value) for arg in node.args[in_registers:]]
             fields += [node.value] if node.op == "cell" else node.value or []
             register_of[node] = free.pop()
             self._code.append((Op[node.op.upper()], register_of[node], *fields, *[0] * (4 - len(fields))))

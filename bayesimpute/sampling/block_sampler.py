@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.joint.blocks import Block
-from bayesimpute.joint.expression import Expr, Operand, columns_read, evaluate, exponential, substitute, where
+from bayesimpute.joint.expression import Expr, columns_read, evaluate, substitute, where
 from bayesimpute.sampling.assembler import Stores
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import Slots, State, Workspace
@@ -25,10 +25,14 @@ class Reaction(NamedTuple):
 
 
 class Readers(NamedTuple):
-    """The later blocks' reaction to a new value of a column. `quadratic` says that it is normal in the value."""
+    """The later blocks' reaction to a new value of a column.
+
+    `quadratic` says that it is normal in the value, and `folded` that it can have several modes.
+    """
 
     react: Callable[[Expr], Reaction]
     quadratic: bool
+    folded: bool
 
 
 def variable_name(owner: object, part: str) -> str:
@@ -151,10 +155,3 @@ class BlockSampler[B: Block](ABC):
     @abstractmethod
     def set_point(self, state: State, point: Point) -> None:
         """Overwrite the block's parameters and latent cells."""
-
-
-def metropolis(reaction: Reaction, own_ratio: Operand, own_stores: Stores, allowed: Expr | None) -> Stores:
-    """Keep the new cells or the old ones. A ratio that is NaN rejects."""
-    accepted = reaction.log_ratio + own_ratio > -exponential()
-    accepted = accepted if allowed is None else accepted * allowed
-    return {cell: where(accepted, new, cell) for cell, new in {**own_stores, **reaction.stores}.items()}

@@ -136,8 +136,9 @@ class Gibbs:
             stores[self.workspace.column(position)] = value
             return Reaction(total(ratios + [reaction.log_ratio for reaction in reactions]), stores)
 
-        linear = all(is_linear(term.expr, position) for block in blocks for term in block.block.predictors)
-        return Readers(react, linear and not answered and all(isinstance(block, LatentSampler) for block in blocks))
+        curved = [b for b in blocks if not all(is_linear(term.expr, position) for term in b.block.predictors)]
+        quadratic = not curved and not answered and all(isinstance(block, LatentSampler) for block in blocks)
+        return Readers(react, quadratic, folded=any(self.blocks[k] in curved for k in self.plan.stated))
 
 
 class GibbsChain:

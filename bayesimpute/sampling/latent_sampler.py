@@ -19,7 +19,6 @@ from bayesimpute.joint.expression import (
     normal,
     total,
     uniform,
-    where,
 )
 from bayesimpute.joint.families.base import random_step
 from bayesimpute.joint.margins import RankMargin
@@ -29,8 +28,9 @@ from bayesimpute.kernels.latent_parameters import Parameters, describe, set_weig
 from bayesimpute.kernels.margin import Margins
 from bayesimpute.kernels.trace import Recorder
 from bayesimpute.sampling.assembler import Stores
-from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, metropolis, variable_name
+from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
 from bayesimpute.sampling.latent_layout import ROWS_TO_JUDGE_COUPLING, ColumnCells, list_latents, lists
+from bayesimpute.sampling.moves import choose_on_lattice, fit_parabola, metropolis, restricted
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import Slots, State, Workspace
 
@@ -148,33 +148,33 @@ class LatentSampler(BlockSampler[LatentBlock]):
         return Reaction(-0.5 * total(squares), stores)
 
     def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
-        """An independent proposal from a parabola through the readers' log-density, then a random walk.
-
-        The first is an exact draw where the readers are normal and linear in the column.
-        """
+        """Moves of the latent, in standard deviations from its mean given the rest of this block."""
         z, own, margin = self._latents[j], self.design.count + j, self.block.margins[j]
         later = range(j, len(self.block.margins))
         sd = 1 / call("sqrt", total(self._weights[k, own] ** 2 for k in later))
         here = sd * total(self._weights[k, own] * self._residuals[k] for k in later)
         mean = z - sd * here
 
-        def move(to: Expr, log_ratio: Expr) -> Stores:
+        def reaction(to: Expr) -> Reaction:
             new = mean + sd * to
-            stores = {z: new, **self.shift({own: new - z}, j).stores}
-            return metropolis(readers.react(self.value(j, new)), log_ratio, stores, self.inside(j, self._score(j, new)))
+            log_ratio, stores = readers.react(self.value(j, new))
+            log_ratio = restricted(log_ratio, self.inside(j, self._score(j, new)))
+            return Reaction(log_ratio, {z: new, **self.shift({own: new - z}, j).stores, **stores})
 
-        exact = readers.quadratic and self.roles[j].limits is None and is_linear(margin.value(column(0)), 0)
-        left, middle, right = (readers.react(self.value(j, mean + side * sd)).log_ratio for side in (-1, 0, 1))
-        slope, bend = (right - left) / 2, call("maximum", 2 * middle - left - right, 0)
-        # Sometimes ignoring the parabola lets a gap cross between modes.
-        trusted = constant(1) if exact else (call("abs", slope) + bend < 1e12) * (uniform() < 0.8)
-        precision = 1 + where(trusted, bend, 0)
-        peak, noise = where(trusted, slope, 0) / precision, normal()
-        proposal = peak + noise / call("sqrt", precision)
-        yield move(proposal, (here**2 - proposal**2 + noise**2 - precision * (here - peak) ** 2) / 2)
-        if not exact:
-            proposal = here + random_step()
-            yield move(proposal, (here**2 - proposal**2) / 2)
+        if readers.quadratic and self.roles[j].limits is None and is_linear(margin.value(column(0)), 0):
+            peak, precision = fit_parabola(lambda to: reaction(to).log_ratio, constant(1))
+            yield reaction(peak + normal() / call("sqrt", precision)).stores
+            return
+        if readers.folded:
+            yield reaction(choose_on_lattice(here, lambda to: reaction(to).log_ratio - 0.5 * to**2)).stores
+        else:
+            # Sometimes ignoring the parabola frees a gap that it fits badly.
+            peak, precision = fit_parabola(lambda to: reaction(to).log_ratio, uniform() < 0.8)
+            noise = normal()
+            to = peak + noise / call("sqrt", precision)
+            yield metropolis(reaction(to), (here**2 - to**2 + noise**2 - precision * (here - peak) ** 2) / 2)
+        to = here + random_step()
+        yield metropolis(reaction(to), (here**2 - to**2) / 2)
 
     def predict(self) -> Expr:
         terms = enumerate(self.block.predictors)

@@ -8,11 +8,12 @@ import numpy as np
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.joint.blocks import RegressionBlock, parameter_names, regression_to_data_units
 from bayesimpute.joint.calculus import derivative
-from bayesimpute.joint.expression import Expr, column, constant, evaluate, exponential, log, total, where
+from bayesimpute.joint.expression import Expr, call, column, constant, evaluate, total
 from bayesimpute.kernels import regression as kernel
 from bayesimpute.sampling.assembler import Assembler, Stores
-from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, metropolis, variable_name
+from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
 from bayesimpute.sampling.laplace import fit_laplace
+from bayesimpute.sampling.moves import choose, choose_on_lattice, metropolis, restricted
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import State, Workspace
 
@@ -93,23 +94,23 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
     def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
         """An exact draw among a few levels; otherwise a proposal from the regression, then a nearby one."""
         y = self._y
-        if 0 < len(self.family.levels) <= MOST_LEVELS_TO_ENUMERATE:
-            choice, best = y, constant(-np.inf)
-            for level in map(constant, range(len(self.family.levels))):
-                utility = self._density(level) + readers.react(self.value(j, level)).log_ratio - log(exponential())
-                better = utility > best if (allowed := self.inside(j, level)) is None else (utility > best) * allowed
-                choice, best = where(better, level, choice), where(better, utility, best)
-            yield {y: choice, **readers.react(self.value(j, choice)).stores}
-            return
-        new = self.family.draw(self._etas, self._extra)
-        yield metropolis(readers.react(self.value(j, new)), 0, {y: new}, self._allowed(new))
-        new, correction = self.family.nudge(y, float(self._pool.std()))
-        own_ratio = self._density(new) - self._density(y) + correction
-        yield metropolis(readers.react(self.value(j, new)), own_ratio, {y: new}, self._allowed(new))
 
-    def _allowed(self, y: Expr) -> Expr:
-        inside, finite = self.inside(0, y), (y - y).equals(0)
-        return finite if inside is None else finite * inside
+        def reaction(new: Expr) -> Reaction:
+            log_ratio, stores = readers.react(self.value(j, new))
+            defined = restricted(log_ratio, call("abs", new) < np.inf)
+            return Reaction(restricted(defined, self.inside(j, new)), {y: new, **stores})
+
+        def log_density(new: Expr) -> Expr:
+            return self._density(new) + reaction(new).log_ratio
+
+        if 0 < len(self.family.levels) <= MOST_LEVELS_TO_ENUMERATE:
+            yield reaction(choose(y, map(constant, range(len(self.family.levels))), log_density)).stores
+            return
+        if readers.folded and self.family.domain == "real":
+            yield reaction(choose_on_lattice(y, log_density)).stores
+        yield metropolis(reaction(self.family.draw(self._etas, self._extra)), 0)
+        new, correction = self.family.nudge(y, float(self._pool.std()))
+        yield metropolis(reaction(new), self._density(new) - self._density(y) + correction)
 
     def predict(self) -> Expr:
         terms = {k: predictor.standardised for k, predictor in enumerate(self.block.predictors)}
