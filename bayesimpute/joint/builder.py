@@ -22,8 +22,9 @@ from bayesimpute.joint.families.base import standardised
 from bayesimpute.joint.margins import FixedMargin, Margin, RankMargin
 from bayesimpute.joint.pilot import Pilot
 from bayesimpute.joint.priors import Priors
-from bayesimpute.joint.ranks import Reach, rank_margin
+from bayesimpute.joint.ranks import Reach, rank_margin, score_curve
 from bayesimpute.joint.rules import Rules, gap_limits
+from bayesimpute.joint.tails import evident_bounds
 from bayesimpute.joint.terms import INTERCEPT, Terms
 from bayesimpute.table.events import Event
 from bayesimpute.table.kinds import is_whole
@@ -52,6 +53,20 @@ class Builder:
 
     def plain_margin(self, position: int) -> FixedMargin:
         return standardised(FixedMargin(position, column(position), column(position)), self.table.observed(position))
+
+    def is_bell_shaped(self, position: int) -> bool:
+        """Whether a normal margin suits a column: straight in its normal scores, and clear of any evident bound."""
+        observed = self.table.observed(position)
+        if not self.terms.is_numeric(position) or is_whole(observed):
+            return False
+        scores = np.interp(observed, *score_curve(observed))
+        room = np.abs(np.array(evident_bounds(np.sort(observed), None)) - observed.mean()).min()
+        return np.corrcoef(observed, scores)[0, 1] > 0.997 - 2 / len(observed) and room > 5 * observed.std()
+
+    def flexible_margin(self, position: int, pilot: Pilot) -> Margin:
+        """Gaps that depend on an outcome often hide a predictor's tails, and a normal margin holds them best."""
+        plain = position in self._formula_inputs and self.is_bell_shaped(position)
+        return self.plain_margin(position) if plain else self.learnt_margin(position, pilot)
 
     def learnt_margin(self, position: int, pilot: Pilot) -> RankMargin:
         variable, observed = self.table.variables[position], self.table.observed(position)
@@ -100,7 +115,7 @@ class Builder:
     def own_equation(self, position: int, family: str, predictors: Sequence[Predictor], pilot: Pilot) -> Block:
         """A block for a column that the user gave no equation."""
         if family == "transformed":
-            return self.latent_block([self.learnt_margin(position, pilot)], predictors)
+            return self.latent_block([self.flexible_margin(position, pilot)], predictors)
         if family == "normal":
             return self.latent_block([self.plain_margin(position)], predictors)
         informed = self._varies_where_observed(predictors, [position])[0]

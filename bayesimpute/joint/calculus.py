@@ -65,16 +65,18 @@ def inverse(root: Expr) -> Expr | None:
     return undone
 
 
-def is_linear(root: Expr, position: int) -> bool:
-    """Whether `root` is a straight line in the column, with the other columns held fixed."""
+def is_linear(root: Expr, positions: set[int], stepwise: bool = False) -> bool:
+    """Whether `root` is linear in these columns. With `stepwise`, their indicators pass too."""
     moves: set[Expr] = set()
     for node in walk([root]):
         moving = [arg in moves for arg in node.args]
         if any(moving):
             scaled = node.op == "multiply" and not all(moving) or node.op == "divide" and not moving[1]
-            if not (scaled or node.op in ("add", "subtract") or node.op == "where" and not moving[0]):
+            if not (
+                scaled or node.op in ("add", "subtract") + ("equal",) * stepwise or node.op == "where" and not moving[0]
+            ):
                 return False
-        if any(moving) or (node.op == "column" and node.value == position):
+        if any(moving) or (node.op == "column" and node.value in positions):
             moves.add(node)
     return True
 

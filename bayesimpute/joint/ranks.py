@@ -12,6 +12,8 @@ from bayesimpute.table.kinds import is_whole
 from bayesimpute.table.variable import Variable
 
 MOST_KNOTS = 11
+HANDOVER = 1.8
+
 FEWEST_IN_SEGMENT = 5
 FEWEST_LEVELS_TO_INTERPOLATE = 12
 
@@ -54,15 +56,18 @@ def rank_margin(
     flat = spike if reach.between else np.ones(len(levels), bool)
     x = np.where(flat, [low, high], middle).T
     x[0, 0], x[-1, 1] = (middle[0] if below else x[0, 0]), (middle[-1] if above else x[-1, 1])
-    kept = flat | _spread_out(middle) if reach.between else flat
+    # The outermost values are too noisy to interpolate, so a smooth curve hands over to its tails early.
+    inner = (middle > -HANDOVER) | (not below), (middle < HANDOVER) | (not above)
+    kept = flat | (_spread_out(middle, 0.4) & inner[0] & inner[1]) if reach.between else flat
+    first, last = np.flatnonzero(kept)[[0, -1]]
     x, y = np.clip(x[kept].ravel(), -8, 8), levels[kept].repeat(2)
-    lower = tail(middle, levels, counts, bounds, -1) if below else Curve(x[:0], y[:0])
-    upper = tail(middle, levels, counts, bounds, +1) if above else Curve(x[:0], y[:0])
+    lower = tail(middle, levels, counts, bounds, first, -1) if below else Curve(x[:0], y[:0])
+    upper = tail(middle, levels, counts, bounds, last, +1) if above else Curve(x[:0], y[:0])
     curve = Curve(np.concatenate([lower.x, x, upper.x]), np.concatenate([lower.y, y, upper.y]))
 
     if reach.between:
         tie_share, tied = max(0.02, 2.5 / rows) / 2, spike
-    segments = _segments(curve, levels, counts, unseen, tie_share, exact=tied)
+    segments = _segments(curve, levels, counts, unseen, tie_share, bool(tied.all()), reach.between)
     rounded = whole and (below or above or reach.between)
     return RankMargin(variable.position, curve, segments, tie_share, not reach.between, rounded, levels, counts)
 
@@ -71,13 +76,13 @@ def score_curve(observed: np.ndarray) -> Curve:
     """From a value to its normal score, through a few dozen points, for use as a predictor."""
     levels, counts = np.unique(observed, return_counts=True)
     scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(observed))
-    kept = _spread_out(scores)
+    kept = _spread_out(scores, 0.25)
     return Curve(levels[kept], scores[kept])
 
 
-def _spread_out(scores: np.ndarray) -> np.ndarray:
-    """A mask of ascending scores about a quarter apart, with both ends."""
-    kept = np.diff(np.floor(scores * 4), prepend=-np.inf) > 0
+def _spread_out(scores: np.ndarray, gap: float) -> np.ndarray:
+    """A mask of ascending scores about `gap` apart, with both ends."""
+    kept = np.diff(np.floor(scores / gap), prepend=-np.inf) > 0
     kept[-1] = True
     return kept
 
@@ -93,18 +98,26 @@ def _unseen_values(levels: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.
 
 
 def _segments(
-    curve: Curve, levels: np.ndarray, counts: np.ndarray, unseen: np.ndarray, tie_share: float, exact: np.ndarray
+    curve: Curve,
+    levels: np.ndarray,
+    counts: np.ndarray,
+    unseen: np.ndarray,
+    tie_share: float,
+    all_tied: bool,
+    coarse: bool,
 ) -> Segments:
     """Put knots on the edges between levels, about evenly in score, with enough rows between them."""
     low, high = locate_on(curve, levels, tie_share)
     tied = low < high
     edges = np.where(tied[:-1], high[:-1], np.where(tied[1:], low[1:], (high[:-1] + low[1:]) / 2))
     rows = counts.sum()
-    if len(edges) <= MOST_KNOTS and exact.all():
+    if len(edges) <= MOST_KNOTS and all_tied:
         candidates = np.arange(len(edges))
     else:
-        reach = min(2.2, -special.ndtri(min(0.4, 10 / rows)))
-        wanted = np.linspace(-reach, reach, min(MOST_KNOTS, rows // 25))
+        # A curve with tails leaves many gaps in its end segments, which need more observed rows to hold them.
+        outermost, count = (1.3, 5) if coarse else (2.2, MOST_KNOTS)
+        reach = min(outermost, -special.ndtri(min(0.4, 10 / rows)))
+        wanted = np.linspace(-reach, reach, min(count, rows // 25))
         nearest = np.rint(np.interp(wanted, edges, np.arange(len(edges)))).astype(int)
         beside_spike = np.flatnonzero(np.maximum(counts[:-1], counts[1:]) > rows / 10)
         candidates = np.union1d(nearest, beside_spike)

@@ -11,7 +11,6 @@ from bayesimpute.joint.equation import FAMILY_OF_KIND
 from bayesimpute.joint.expression import columns_read
 from bayesimpute.joint.pilot import Pilot
 from bayesimpute.joint.selection import chain_rank, further_terms, misfits, strongest
-from bayesimpute.table.kinds import is_whole
 
 MOST_COLUMNS_READ = 40
 MOST_COEFFICIENTS = 400
@@ -73,7 +72,7 @@ class Section:
             return
         builder = self.builder
         margins = [
-            builder.learnt_margin(at, self.pilot) if self.family(at) != "normal" else builder.plain_margin(at)
+            builder.flexible_margin(at, self.pilot) if self.family(at) != "normal" else builder.plain_margin(at)
             for at in sorted(targets, key=lambda at: self.variables[at].categorical)
         ]
         self.blocks.append(builder.latent_block(margins, self.shared + [t for at in self.done for t in self.read(at)]))
@@ -146,7 +145,6 @@ def chain_blocks(section: Section) -> list[Block]:
         if variable.categorical or variable.kind == "count":
             family = "negbinomial" if variable.kind == "count" else FAMILY_OF_KIND[variable.kind]
         else:
-            bell_shaped = len(builder.terms.flexible(target)) == 1 and not is_whole(builder.table.observed(target))
-            family = "normal" if bell_shaped or target in builder.unused_means else "transformed"
+            family = "normal" if builder.is_bell_shaped(target) or target in builder.unused_means else "transformed"
         section.add_equation(target, family)
     return section.blocks

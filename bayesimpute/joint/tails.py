@@ -20,30 +20,34 @@ def evident_bounds(levels: np.ndarray, limits: tuple[np.ndarray, np.ndarray] | N
     return -np.inf if (limits[1] <= floor).any() else floor, np.inf if (limits[0] >= ceiling).any() else ceiling
 
 
-def tail(scores: np.ndarray, levels: np.ndarray, counts: np.ndarray, bounds: tuple[float, float], side: int) -> Curve:
-    """The curve beyond the last observed level on one side (−1 or +1), ascending.
+def tail(
+    scores: np.ndarray, levels: np.ndarray, counts: np.ndarray, bounds: tuple[float, float], start: int, side: int
+) -> Curve:
+    """The curve beyond level number `start` on one side (−1 or +1), ascending.
 
     The outer half of the observed values picks the power of the value that is straightest in the score.
-    That line continues from the last level, and bends away from an evident bound instead of crossing it.
+    That line continues from the level, steeply enough to reach the outermost one near its own score,
+    and bends away from an evident bound instead of crossing it.
     """
     floor, ceiling = bounds
-    outward = slice(None, None, side)
-    scores, levels, counts = scores[outward], levels[outward], counts[outward]
-    outer = np.cumsum(counts) > counts.sum() / 2
+    outward, end = slice(None, None, side), -(side > 0)
+    outer = np.cumsum(counts[outward]) > counts.sum() / 2
     outer[-3:] = True
+    outer = outer[outward]
     powers = POWERS if floor == 0 else POWERS[:1]
-    powered = np.sign(levels[outer]) * np.abs(levels[outer]) ** powers[:, None]
-    covariance = np.cov(scores[outer], powered, fweights=counts[outer])
+    powered = np.sign(levels) * np.abs(levels) ** powers[:, None]
+    covariance = np.cov(scores[outer], powered[:, outer], fweights=counts[outer])
     best = np.argmax(covariance[0, 1:] / np.sqrt(np.diag(covariance)[1:]))
-    line = powered[best, -1] + side * REACH * covariance[0, 1 + best] / covariance[0, 0]
+    to_outermost = (powered[best, end] - powered[best, start]) / (scores[end] + side - scores[start])
+    line = powered[best, start] + side * REACH * max(covariance[0, 1 + best] / covariance[0, 0], to_outermost)
     values = np.sign(line) * np.abs(line) ** (1 / powers[best])
 
     bound = floor if side < 0 else ceiling
     if np.isfinite(bound):
-        room, distance = side * (bound - levels[-1]) / 4, side * (bound - values)
+        room, distance = side * (bound - levels[start]) / 4, side * (bound - values)
         if room > 0:
             eased = room * np.exp(np.clip(distance / room - 1, -30, 0))
             values = bound - side * np.where(distance < room, eased, distance)
         else:
             values = np.full(len(REACH), bound)
-    return Curve((scores[-1] + side * REACH)[outward], values[outward])
+    return Curve((scores[start] + side * REACH)[outward], values[outward])

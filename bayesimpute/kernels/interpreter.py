@@ -148,9 +148,8 @@ def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random
                     for i in range(n):
                         r[t, i] = digamma(r[a, i])
                 elif op == Op.INTERP:
-                    x, y = numbers[b : b + code[line, 5]], numbers[c : c + code[line, 5]]
-                    for i in range(n):
-                        r[t, i] = interpolate(r[a, i], x, y)
+                    size = code[line, 5]
+                    interpolate(r[a, :n], numbers[b : b + size], numbers[c : c + size], r[t])
                 elif op == Op.NORMAL:
                     for i in range(n):
                         r[t, i] = rng.standard_normal()

@@ -10,8 +10,8 @@ from bayesimpute.kernels.latent_parameters import Parameters, describe, draw_par
 from bayesimpute.kernels.margin import Margins, ScalePrior, update_margin
 from bayesimpute.kernels.numerics import (
     cholesky,
+    find_segments,
     interpolate,
-    segment_of,
     solve_lower,
     solve_upper,
     truncated_normal,
@@ -33,7 +33,7 @@ class Latents(NamedTuple):
     """The rows of each column whose latent is unknown.
 
     `free` are gaps drawn one at a time. `pattern_rows` draw their `pattern_columns` together.
-    `confined` rows lie in the score interval `intervals.items[interval_of[...]]` of their column.
+    `confined` rows lie in number `interval_of` among their column's `intervals`, each a low and a high score.
     `tracked` rows can change segment.
     """
 
@@ -105,17 +105,20 @@ def _draw_column(
         margins.knot_latents[j, : margins.segments[j] + 1],
     )
     intervals = latents.intervals.items[latents.intervals.starts[j] : latents.intervals.starts[j + 1]]
-    limits = np.empty((len(intervals), 2))
-    for k in range(len(intervals)):
-        for end in range(2):
-            limits[k, end] = interpolate(intervals[k, end], scores, knots)
+    limits = np.empty(len(intervals))
+    interpolate(intervals, scores, knots, limits)
     for at in range(latents.confined.starts[j], latents.confined.starts[j + 1]):
-        i, k = latents.confined.items[at], latents.interval_of[at]
+        i, k = latents.confined.items[at], 2 * latents.interval_of[at]
         mean = expected[i]
-        z[i] = mean + sd * truncated_normal((limits[k, 0] - mean) / sd, (limits[k, 1] - mean) / sd, rng)
+        z[i] = mean + sd * truncated_normal((limits[k] - mean) / sd, (limits[k + 1] - mean) / sd, rng)
 
-    for i in latents.tracked.items[latents.tracked.starts[j] : latents.tracked.starts[j + 1]]:
-        margins.segment[j, i] = segment_of(z[i], knots)
+    tracked = latents.tracked.items[latents.tracked.starts[j] : latents.tracked.starts[j + 1]]
+    places, found = np.empty(len(tracked)), np.empty(len(tracked))
+    for at in range(len(tracked)):
+        places[at] = z[tracked[at]]
+    find_segments(places, knots, found)
+    for at in range(len(tracked)):
+        margins.segment[j, tracked[at]] = found[at]
 
 
 @kernel

@@ -8,24 +8,29 @@ from bayesimpute.kernels.compiled import kernel
 
 
 @kernel
-def segment_of(x: float, knots: np.ndarray) -> int:
-    """The k with knots[k] <= x < knots[k + 1]; the end segments reach outward."""
-    low, size = 0, len(knots) - 1
+def find_segments(x: np.ndarray, knots: np.ndarray, out: np.ndarray) -> None:
+    """Overwrite `out` with each k for which knots[k] <= x < knots[k + 1]; the end segments reach outward.
+
+    All the searches halve their range together, so that their loads overlap.
+    """
+    for i in range(len(x)):
+        out[i] = 0
+    size = len(knots) - 1
     while size > 1:
         half = size >> 1
-        low += half * (knots[np.uint64(low + half)] <= x)
+        for i in range(len(x)):
+            out[i] += half * (knots[np.uint64(np.int64(out[i]) + half)] <= x[i])
         size -= half
-    return low
 
 
 @kernel
-def interpolate(x: float, xs: np.ndarray, ys: np.ndarray) -> float:
-    k = segment_of(x, xs)
-    if x >= xs[k + 1]:
-        return ys[k + 1]
-    if x < xs[k]:
-        return ys[k]
-    return ys[k] + (x - xs[k]) * (ys[k + 1] - ys[k]) / (xs[k + 1] - xs[k])
+def interpolate(x: np.ndarray, xs: np.ndarray, ys: np.ndarray, out: np.ndarray) -> None:
+    """Overwrite `out` with a piecewise linear function that is constant beyond its ends."""
+    find_segments(x, xs, out)
+    for i in range(len(x)):
+        k, after = np.uint64(np.int64(out[i])), np.uint64(np.int64(out[i]) + 1)
+        between = ys[k] + (x[i] - xs[k]) * (ys[after] - ys[k]) / (xs[after] - xs[k])
+        out[i] = ys[after] if x[i] >= xs[after] else ys[k] if x[i] < xs[k] else between
 
 
 @kernel

@@ -1,7 +1,7 @@
 """What the engine needs from each kind of block."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +25,10 @@ class Reaction(NamedTuple):
 
 
 class Readers(NamedTuple):
-    """The later blocks' reaction to a new value of a column.
-
-    `quadratic` says that it is normal in the value, and `folded` that it can have several modes.
-    """
+    """The later blocks' reaction to a new value of a column. `quadratic` says that it is normal in the value."""
 
     react: Callable[[Expr], Reaction]
     quadratic: bool
-    folded: bool
 
 
 def variable_name(owner: object, part: str) -> str:
@@ -56,6 +52,7 @@ class BlockSampler[B: Block](ABC):
         self.names = [self.table.variables[margin.position].name for margin in block.margins]
         self.active = self.roles[0].active
         self._active_cell = None if self.active.all() else workspace.slot(self.active)
+        self._limits = [None if role.limits is None else list(map(workspace.slot, role.limits)) for role in self.roles]
         changing = {position for position, role in roles.items() if role.is_read}
         self.reads = [columns_read(predictor.expr) & changing for predictor in block.predictors]
 
@@ -76,21 +73,28 @@ class BlockSampler[B: Block](ABC):
         terms = enumerate(self.block.predictors)
         return {self.design[k]: self.masked(term.standardised) for k, term in terms if self.reads[k]}
 
-    def react(self, position: int, value: Expr) -> Reaction:
-        """The reaction of this block to a new value in a column that it reads."""
+    def react(self, values: Mapping[int, Expr], latents: Mapping[int, Expr] | None = None) -> Reaction:
+        """The reaction of this block to new `values` of columns that it reads, and to new `latents` of its own."""
         new = {
-            k: self.masked(substitute(term.standardised, {position: value}))
+            k: self.masked(substitute(term.standardised, values))
             for k, term in enumerate(self.block.predictors)
-            if position in self.reads[k]
+            if values.keys() & self.reads[k]
         }
-        log_ratio, stores = self.shift({k: term - self.design[k] for k, term in new.items()})
+        log_ratio, stores = self.shift({k: term - self.design[k] for k, term in new.items()}, latents or {})
         return Reaction(log_ratio, {**stores, **{self.design[k]: term for k, term in new.items()}})
 
-    def inside(self, j: int, score: Expr) -> Expr | None:
-        """Whether a score respects column j's bounds."""
-        if (limits := self.roles[j].limits) is None:
+    def inside(self, j: int, latent: Expr) -> Expr | None:
+        """Whether a latent respects column j's bounds."""
+        if (limits := self._limits[j]) is None:
             return None
-        return (score >= self.workspace.slot(limits[0])) * (score <= self.workspace.slot(limits[1]))
+        return (self.score(j, latent) >= limits[0]) * (self.score(j, latent) <= limits[1])
+
+    def score(self, j: int, latent: Expr) -> Expr:
+        return latent
+
+    def value(self, j: int, latent: Expr) -> Expr:
+        """Column j on the data's scale."""
+        return self.block.margins[j].value(self.score(j, latent))
 
     def scatter(self, state: State, j: int, rows: np.ndarray, pool: np.ndarray) -> np.ndarray:
         """Starting scores for some gaps, picked from the ascending `pool` with a tilt that differs between chains."""
@@ -103,16 +107,16 @@ class BlockSampler[B: Block](ABC):
         return np.clip(scores, low + inset, high - inset)
 
     @abstractmethod
-    def shift(self, changes: dict[int, Expr]) -> Reaction:
-        """The reaction to these changes in rows of the design."""
+    def shift(self, changes: Mapping[int, Expr], latents: Mapping[int, Expr]) -> Reaction:
+        """The reaction to these changes in rows of the design, and to these new latents."""
+
+    @abstractmethod
+    def real_latent(self, j: int) -> Expr | None:
+        """Column j's cell in the active rows, if it can take any real number."""
 
     @abstractmethod
     def latent(self, j: int) -> Expr:
         """The cell that holds column j on the block's scale, in all its gaps."""
-
-    @abstractmethod
-    def value(self, j: int, latent: Expr) -> Expr:
-        """Column j on the data's scale."""
 
     @abstractmethod
     def moves(self, j: int, readers: Readers) -> Iterator[Stores]:

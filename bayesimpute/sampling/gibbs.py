@@ -21,6 +21,7 @@ from bayesimpute.sampling.chain import Snapshot
 from bayesimpute.sampling.finishing import finish
 from bayesimpute.sampling.latent_layout import lists
 from bayesimpute.sampling.latent_sampler import LatentSampler
+from bayesimpute.sampling.lattice import Latents, add_lattice_move
 from bayesimpute.sampling.regression_sampler import RegressionSampler
 from bayesimpute.sampling.roles import assign_roles
 from bayesimpute.sampling.workspace import State, Workspace
@@ -47,6 +48,8 @@ class Gibbs:
         self.gap_columns = [
             (block, j) for block in self.blocks for j, role in enumerate(block.roles) if role.gaps.any()
         ]
+        # An answer to a question shows that the question applied.
+        self._answered = {when: self.workspace.slot(~table.missing[at]) for at, when in plan.conditions.items()}
         self.moves, self.refresh = self._assemble_moves(), self._assemble_refresh()
 
         work = table.rows * sum(len(block.margins) + len(block.predictors) / 4 for block in plan.blocks)
@@ -92,6 +95,7 @@ class Gibbs:
 
     def _assemble_moves(self) -> interpreter.Program | None:
         moves = Assembler(self.workspace)
+        add_lattice_move(moves, self._multiplied_columns(), self._react)
         for block, j in self.gap_columns:
             role = block.roles[j]
             # A latent normal block's kernel draws its own bounded gaps.
@@ -120,25 +124,34 @@ class Gibbs:
         position = block.block.margins[j].position
         return {self.workspace.column(position): block.value(j, latent)} if block.roles[j].is_read else {}
 
+    def _react(self, values: dict[int, Expr], latents: Latents) -> Reaction:
+        """The whole model's reaction to new values of some columns, and to new latents in some blocks."""
+        involved = [block for block in self.blocks if block in latents or values.keys() & inputs(block.block)]
+        reactions = [block.react(values, latents.get(block)) for block in involved]
+        ratios = [
+            where(answered, log(substitute(condition, values)), 0)
+            for condition, answered in self._answered.items()
+            if values.keys() & columns_read(condition)
+        ]
+        stores = {cell: new for reaction in reactions for cell, new in reaction.stores.items()}
+        stores |= {self.workspace.column(position): value for position, value in values.items()}
+        return Reaction(total(ratios + [reaction.log_ratio for reaction in reactions]), stores)
+
     def _readers(self, position: int) -> Readers:
-        blocks = [block for block in self.blocks if position in inputs(block.block)]
-        # An answer to a question shows that the question applied.
-        answered = {
-            condition: self.workspace.slot(~self.table.missing[at])
-            for at, condition in self.plan.conditions.items()
-            if position in columns_read(condition)
-        }
+        quadratic = position not in columns_read(*self._answered) and all(
+            isinstance(block, LatentSampler)
+            and all(is_linear(term.expr, {position}) for term in block.block.predictors)
+            for block in self.blocks
+            if position in inputs(block.block)
+        )
+        return Readers(lambda value: self._react({position: value}, {}), quadratic)
 
-        def react(value: Expr) -> Reaction:
-            reactions = [block.react(position, value) for block in blocks]
-            ratios = [where(seen, log(substitute(when, {position: value})), 0) for when, seen in answered.items()]
-            stores = {cell: new for reaction in reactions for cell, new in reaction.stores.items()}
-            stores[self.workspace.column(position)] = value
-            return Reaction(total(ratios + [reaction.log_ratio for reaction in reactions]), stores)
-
-        curved = [b for b in blocks if not all(is_linear(term.expr, position) for term in b.block.predictors)]
-        quadratic = not curved and not answered and all(isinstance(block, LatentSampler) for block in blocks)
-        return Readers(react, quadratic, folded=any(self.blocks[k] in curved for k in self.plan.stated))
+    def _multiplied_columns(self) -> list[tuple[BlockSampler, int]]:
+        """The columns with gaps that the user's equations multiply or bend."""
+        shared = {b.block.margins[j].position: (b, j) for b, j in self.gap_columns if b.roles[j].shared.any()}
+        terms = [term.expr for k in self.plan.stated for term in self.plan.blocks[k].predictors]
+        curved = columns_read(*(term for term in terms if not is_linear(term, set(shared), stepwise=True)))
+        return [owner for position, owner in shared.items() if position in curved]
 
 
 class GibbsChain:

@@ -55,7 +55,7 @@ def list_latents(
         order = np.argsort(which, kind="stable")
         confined.append(np.concatenate([column.tied, bounded])[order])
         interval_of.append(which[order])
-        intervals.append(np.column_stack([distinct.real, distinct.imag]))
+        intervals.append(distinct.view(float))
         tracked.append(np.flatnonzero((role.bounded | role.shared) & margin.segments.is_learnt.any()))
     return Latents(
         lists([np.flatnonzero(rows) for rows in free]),

@@ -1,6 +1,6 @@
 """The Gibbs sampler's view of a latent normal block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +30,7 @@ from bayesimpute.kernels.trace import Recorder
 from bayesimpute.sampling.assembler import Stores
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
 from bayesimpute.sampling.latent_layout import ROWS_TO_JUDGE_COUPLING, ColumnCells, list_latents, lists
-from bayesimpute.sampling.moves import choose_on_lattice, fit_parabola, metropolis, restricted
+from bayesimpute.sampling.moves import fit_parabola, metropolis, restricted
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import Slots, State, Workspace
 
@@ -129,22 +129,22 @@ class LatentSampler(BlockSampler[LatentBlock]):
     def publish(self) -> Stores:
         return {} if self._published is self._latents else {self._published[0]: self._latents[0]}
 
-    def value(self, j: int, latent: Expr) -> Expr:
-        return self.block.margins[j].value(self._score(j, latent))
-
-    def _score(self, j: int, latent: Expr) -> Expr:
+    def score(self, j: int, latent: Expr) -> Expr:
         segments = self.segments[j]
         if not segments.is_learnt.any():
             return latent
         return interp(latent, Curve(self._knots.indices[j, : segments.count + 1], segments.knots))
 
-    def shift(self, changes: dict[int, Expr], first: int = 0) -> Reaction:
-        stores, squares = {}, []
-        for j in range(first, len(self.block.margins)):
+    def real_latent(self, j: int) -> Expr:
+        return self._latents[j]
+
+    def shift(self, changes: Mapping[int, Expr], latents: Mapping[int, Expr]) -> Reaction:
+        stores, squares = {self._latents[j]: new for j, new in latents.items()}, []
+        for j in range(0 if changes else min(latents, default=0), len(self.block.margins)):
+            own = {self.design.count + k: new - self._latents[k] for k, new in latents.items() if k <= j}
             old = self._residuals[j]
-            step = total(self._weights[j, k] * change for k, change in changes.items())
-            stores[old] = old + step
-            squares.append(step * (old + stores[old]))
+            stores[old] = new = old + total(self._weights[j, k] * change for k, change in {**changes, **own}.items())
+            squares.append(new**2 - old**2)
         return Reaction(-0.5 * total(squares), stores)
 
     def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
@@ -158,21 +158,18 @@ class LatentSampler(BlockSampler[LatentBlock]):
         def reaction(to: Expr) -> Reaction:
             new = mean + sd * to
             log_ratio, stores = readers.react(self.value(j, new))
-            log_ratio = restricted(log_ratio, self.inside(j, self._score(j, new)))
-            return Reaction(log_ratio, {z: new, **self.shift({own: new - z}, j).stores, **stores})
+            log_ratio = restricted(log_ratio, self.inside(j, new))
+            return Reaction(log_ratio, {**self.shift({}, {j: new}).stores, **stores})
 
-        if readers.quadratic and self.roles[j].limits is None and is_linear(margin.value(column(0)), 0):
+        if readers.quadratic and self.roles[j].limits is None and is_linear(margin.value(column(0)), {0}):
             peak, precision = fit_parabola(lambda to: reaction(to).log_ratio, constant(1))
             yield reaction(peak + normal() / call("sqrt", precision)).stores
             return
-        if readers.folded:
-            yield reaction(choose_on_lattice(here, lambda to: reaction(to).log_ratio - 0.5 * to**2)).stores
-        else:
-            # Sometimes ignoring the parabola frees a gap that it fits badly.
-            peak, precision = fit_parabola(lambda to: reaction(to).log_ratio, uniform() < 0.8)
-            noise = normal()
-            to = peak + noise / call("sqrt", precision)
-            yield metropolis(reaction(to), (here**2 - to**2 + noise**2 - precision * (here - peak) ** 2) / 2)
+        # Sometimes ignoring the parabola frees a gap that it fits badly.
+        peak, precision = fit_parabola(lambda to: reaction(to).log_ratio, uniform() < 0.8)
+        noise = normal()
+        to = peak + noise / call("sqrt", precision)
+        yield metropolis(reaction(to), (here**2 - to**2 + noise**2 - precision * (here - peak) ** 2) / 2)
         to = here + random_step()
         yield metropolis(reaction(to), (here**2 - to**2) / 2)
 

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bayesimpute.joint.expression import Expr, Operand, call, constant, exponential, log, uniform, where
+from bayesimpute.joint.expression import Expr, Operand, call, constant, exponential, log, where
 from bayesimpute.sampling.assembler import Stores
 from bayesimpute.sampling.block_sampler import Reaction
-
-LATTICE_POINTS = 12
 
 
 def metropolis(reaction: Reaction, own_ratio: Operand) -> Stores:
@@ -37,19 +35,6 @@ def choose(current: Expr, candidates: Iterable[Expr], log_density: Callable[[Exp
         better = utility > best
         choice, best = where(better, candidate, choice), where(better, utility, best)
     return choice
-
-
-def choose_on_lattice(current: Expr, log_density: Callable[[Expr], Expr]) -> Expr:
-    """An exact draw among evenly spaced points that include `current` and span about ±4.
-
-    It crosses between distant modes, such as the two signs of a value whose square is known.
-    """
-    spacing = 0.55 + 0.35 * uniform()
-    steps = call("floor", current / spacing)
-    half = LATTICE_POINTS // 2
-    offset = current - spacing * steps
-    choice = choose(current, (offset + spacing * k for k in range(-half, half)), log_density)
-    return where((steps >= -half) * (steps < half), choice, current)
 
 
 def restricted(log_density: Expr, allowed: Expr | None) -> Expr:

@@ -1,7 +1,7 @@
 """The Gibbs sampler's view of a regression block."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bayesimpute.kernels import regression as kernel
 from bayesimpute.sampling.assembler import Assembler, Stores
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
 from bayesimpute.sampling.laplace import fit_laplace
-from bayesimpute.sampling.moves import choose, choose_on_lattice, metropolis, restricted
+from bayesimpute.sampling.moves import choose, metropolis, restricted
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import State, Workspace
 
@@ -76,20 +76,21 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
     def latent(self, j: int) -> Expr:
         return self._y
 
-    def value(self, j: int, latent: Expr) -> Expr:
-        return self.margin.value(latent)
+    def real_latent(self, j: int) -> Expr | None:
+        return self._y if self.family.domain == "real" else None
 
-    def _combine(self, terms: dict[int, Expr]) -> list[Expr]:
+    def _combine(self, terms: Mapping[int, Expr]) -> list[Expr]:
         """Each linear predictor's sum of these terms times their coefficients."""
         size = self.design.count
         return [
             total(self._theta[part * size + k] * term for k, term in terms.items()) for part in range(len(self._etas))
         ]
 
-    def shift(self, changes: dict[int, Expr]) -> Reaction:
+    def shift(self, changes: Mapping[int, Expr], latents: Mapping[int, Expr]) -> Reaction:
         etas = [eta + change for eta, change in zip(self._etas, self._combine(changes), strict=True)]
-        log_ratio = self.family.log_density(self._y, etas, self._extra) - self._density(self._y)
-        return Reaction(self.masked(log_ratio), dict(zip(self._etas, etas, strict=True)))
+        log_ratio = self.family.log_density(latents.get(0, self._y), etas, self._extra) - self._density(self._y)
+        stores = dict(zip(self._etas, etas, strict=True)) | ({self._y: latents[0]} if latents else {})
+        return Reaction(self.masked(log_ratio), stores)
 
     def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
         """An exact draw among a few levels; otherwise a proposal from the regression, then a nearby one."""
@@ -106,8 +107,6 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
         if 0 < len(self.family.levels) <= MOST_LEVELS_TO_ENUMERATE:
             yield reaction(choose(y, map(constant, range(len(self.family.levels))), log_density)).stores
             return
-        if readers.folded and self.family.domain == "real":
-            yield reaction(choose_on_lattice(y, log_density)).stores
         yield metropolis(reaction(self.family.draw(self._etas, self._extra)), 0)
         new, correction = self.family.nudge(y, float(self._pool.std()))
         yield metropolis(reaction(new), self._density(new) - self._density(y) + correction)
