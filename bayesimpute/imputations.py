@@ -14,6 +14,7 @@ from bayesimpute.joint.blocks import Plan
 from bayesimpute.joint.congeniality import lacking_terms
 from bayesimpute.joint.equation import Equation, as_equation
 from bayesimpute.joint.planner import analysis_key
+from bayesimpute.new_rows.predictive import Predictive
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
 from bayesimpute.pooling.posterior import summarise_draws, summarise_posterior
 from bayesimpute.pooling.rubin import Pooled
@@ -133,7 +134,19 @@ class Imputations(Sequence[pd.DataFrame]):
             self.__dict__.pop("idata", None)
             self.warn_unless_converged()
         self.run.draw_imputations(count)
+        self.__dict__.pop("_predictive", None)
         return self
+
+    def impute_new(self, rows: pd.DataFrame) -> list[pd.DataFrame]:
+        """`m` completed copies of rows that the model was not fitted to, from its posterior predictive.
+
+        Copy k uses the parameters of imputation k. The rows inform neither the parameters nor one another.
+        """
+        return self._predictive.impute(rows)
+
+    @cached_property
+    def _predictive(self) -> Predictive:
+        return Predictive(self.model, self.run, self.seed)
 
     def to_long(self, include_original: bool = False) -> pd.DataFrame:
         """The completed tables stacked, with `.imp` and `.id` as in mice. The original data are `.imp` 0."""

@@ -1,0 +1,1 @@
+"""Impute rows that the model was not fitted to."""

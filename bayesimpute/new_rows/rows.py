@@ -1,0 +1,111 @@
+"""New rows in the training table's encoding, and the way back."""
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from bayesimpute.errors import DataError, warn
+from bayesimpute.table.boundary import checked_frame
+from bayesimpute.table.table import Fills, Table
+from bayesimpute.table.text import quote
+from bayesimpute.table.times import holds_times
+from bayesimpute.table.variable import Variable, densify
+
+
+class NewRows:
+    """Columns are matched by name. Those outside the model are optional, and are carried along.
+
+    Attributes
+    ----------
+    values
+        The encoded rows, of shape (training columns, rows). Columns outside the model hold zeros.
+    unseen
+        The mask of cells whose category the training table lacks. They are NaN in `values`.
+    """
+
+    def __init__(self, data: Any, training: Table, used: Container[int]) -> None:
+        """`used` are the training columns that the model reads or fills."""
+        self.frame, self._variables = checked_frame(data).copy(), training.variables
+        if isinstance(data, np.ndarray) and self.frame.shape[1] == len(self._variables) and not data.dtype.names:
+            self.frame.columns = training.frame.columns
+        places = {str(name): place for place, name in enumerate(self.frame.columns)}
+        variables = [variable for variable in self._variables if variable.position in used]
+        if lacking := [variable.name for variable in variables if str(variable.name) not in places]:
+            raise DataError(f"The new rows lack the columns {quote(lacking)}. Add them, filled with NaN if unknown.")
+        self._places = {variable.position: places[str(variable.name)] for variable in variables}
+        self.values = np.zeros((len(self._variables), len(self.frame)))
+        self.unseen = np.zeros(self.values.shape, bool)
+        for variable in variables:
+            series = self.column(variable.position)
+            values = _encode(series, variable)
+            known = ~np.isnan(values) if variable.support is None else np.isin(values, variable.support)
+            self.values[variable.position] = np.where(known, values, np.nan)
+            self.unseen[variable.position] = ~known & series.notna().to_numpy()
+
+    def column(self, position: int) -> pd.Series:
+        series = self.frame.iloc[:, self._places[position]].reset_index(drop=True)
+        return densify(series) if isinstance(series.dtype, pd.SparseDtype) else series
+
+    def describe_unseen(self) -> str:
+        position = int(np.argmax(self.unseen.any(axis=1)))
+        values = quote(self.column(position)[self.unseen[position]].unique().tolist())
+        return f"Column {self._variables[position].name!r} has {values} in the new rows, but not in the fitted table."
+
+    def warn_of_empty_gaps(self) -> None:
+        """Gaps that the user did not ask to keep: those of identifiers, and of columns that training lacked."""
+        settled = {str(v.name) for v in self._variables if v.position in self._places or v.rule.role != "model"}
+        if empty := [name for name, series in self.frame.items() if str(name) not in settled and series.hasnans]:
+            warn(f"The columns {quote(empty)} are outside the model, so their gaps stay empty.")
+
+    def complete(self, fills: Fills) -> pd.DataFrame:
+        """`fills` run over the NaN cells of `values`. A dtype is widened only if it cannot hold them."""
+        completed = self.frame.copy()
+        for position, values in fills.items():
+            rows = np.flatnonzero(np.isnan(self.values[position]))
+            wanted = ~self.unseen[position, rows] & ~np.isnan(values)
+            if wanted.any():
+                filled = _merge(self.column(position), rows[wanted], self._variables[position].decode(values[wanted]))
+                completed.isetitem(self._places[position], filled.set_axis(completed.index))
+        return completed
+
+
+def _encode(series: pd.Series, variable: Variable) -> np.ndarray:
+    if series.isna().all():
+        return np.full(len(series), np.nan)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object)
+    try:
+        if variable.labels is None and not _same_quantity(series, variable):
+            raise TypeError("another kind of value")
+        values = variable.encode(series)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"Column {variable.name!r} is {series.dtype} in the new rows, but {variable.dtype} in the fitted table. "
+            "Convert it to match."
+        ) from error
+    if np.isinf(values).any():
+        raise DataError(f"Column {variable.name!r} has infinite values. Replace them with a number, or with NaN.")
+    return values
+
+
+def _same_quantity(series: pd.Series, variable: Variable) -> bool:
+    """Whether both hold numbers, or both hold times that count from the same origin."""
+    if (clock := variable.clock) is None:
+        return not holds_times(series) and types.infer_dtype(series) not in ("string", "mixed", "mixed-integer")
+    if isinstance(clock.dtype, pd.PeriodDtype) or isinstance(series.dtype, pd.PeriodDtype):
+        return bool(series.dtype == clock.dtype)
+    if not holds_times(series):
+        return False
+    other = clock.of(series)
+    return (other.duration, other.zone is None) == (clock.duration, clock.zone is None)
+
+
+def _merge(series: pd.Series, rows: np.ndarray, drawn: Any) -> pd.Series:
+    imputed = pd.Series(drawn, rows, drawn.dtype)
+    kept = series.drop(rows)
+    if isinstance(imputed.dtype, pd.CategoricalDtype) and kept.dropna().isin(imputed.cat.categories).all():
+        kept = kept.astype(object).astype(imputed.dtype)
+    return (pd.concat([kept, imputed]) if len(kept) else imputed).sort_index()

@@ -1,0 +1,1 @@
+"""Save a result to one file, and read it back."""

@@ -1,0 +1,19 @@
+"""A table whose columns were read before."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesimpute.table.table import Table
+from bayesimpute.table.variable import Variable
+
+
+class EncodedTable(Table):
+    """Takes its variables and values as given, so that a plan made for them still applies."""
+
+    def __init__(self, frame: pd.DataFrame, variables: Sequence[Variable], values: np.ndarray) -> None:
+        self.frame, self.variables, self.values = frame, list(variables), np.ascontiguousarray(values)
+        self.missing = np.isnan(self.values)
+        self.events = [event for variable in variables for event in variable.events]
+        self._gap_rows = [np.flatnonzero(gaps) for gaps in self.missing]
