@@ -150,6 +150,10 @@ class BlockSampler[B: Block](ABC):
     def report(self, draws: np.ndarray) -> None:
         """Turn recorded numbers, along the last axis, into the data's units in place."""
 
+    def tuning(self, state: State) -> Point:
+        """Views of what the warm-up has tuned, by name."""
+        return {}
+
     @abstractmethod
     def parameters(self, state: State) -> Point: ...
 

@@ -212,6 +212,9 @@ class GibbsChain:
         parts = [part(self.state) for block in self.sampler.blocks for part in (block.parameters, block.cells)]
         return {name: value for part in parts for name, value in part.items() if value.size}
 
+    def tuning(self) -> Point:
+        return {name: view for block in self.sampler.blocks for name, view in block.tuning(self.state).items()}
+
     def set_point(self, point: Point) -> None:
         """Cells that `point` leaves out keep their values."""
         for block in self.sampler.blocks:

@@ -49,6 +49,10 @@ class Nuts(PymcSampler):
     def report(self, draws: np.ndarray) -> None:
         self._gibbs.report(draws)
 
+    def natural(self, point: Point) -> Point:
+        """The point as a Gibbs chain holds it."""
+        return self._at(point).point()
+
     def _at(self, point: Point, rng: np.random.Generator | None = None) -> GibbsChain:
         if rng is not None:
             self._calculator.state.rng = rng

@@ -162,6 +162,10 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
 
         return update
 
+    def tuning(self, state: State) -> Point:
+        parts = {"proposal": self._root, "log_steps": self._log_steps}
+        return {variable_name(self.block.name, part): numbers.of(state) for part, numbers in parts.items()}
+
     def parameters(self, state: State) -> Point:
         return {variable_name(self.block.name, "coefficients"): self._theta.of(state).copy()}
 
