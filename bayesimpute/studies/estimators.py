@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bayesimpute.classical import direct, normal
+from bayesimpute.classical.imputed_regression import score_based_regression, within_between_regression
 from bayesimpute.classical.moments import has_moment_form
 from bayesimpute.classical.pairwise import pairwise_regression
-from bayesimpute.classical.scores import score_based_regression
 from bayesimpute.classical.task import SINGLE_IMPUTATION, Task
 from bayesimpute.errors import DataError, check_count, warn
 from bayesimpute.joint.expression import columns_read
@@ -20,6 +21,7 @@ from bayesimpute.pooling.fits import Fit, align
 from bayesimpute.pooling.rubin import Pooled
 
 COLUMNS = ["estimate", "se", "lower", "upper", "rows"]
+RESAMPLES = 200
 Tables = Sequence[pd.DataFrame]
 
 
@@ -61,13 +63,17 @@ def analyse_tables(task: Task, completed: Tables) -> Estimate:
 def maximum_likelihood(task: Task) -> Estimate:
     if has_moment_form(task):
         return _estimate(direct.direct_likelihood(task), task.table.rows, *_derived_terms(task))
-    table, notes = within_between(task, normal.likelihood_imputation(task))
-    return Estimate(table, ["Computed as 'mlmi', because EM's moments do not give this analysis.", *notes])
+    table, _ = bootstrap(task, partial(normal.likelihood_imputation, m=2), RESAMPLES)
+    note = "Computed as 'bootstrap_ml', because EM's moments do not give this analysis."
+    return Estimate(table, [note, *_derived_terms(task)])
 
 
 def within_between(task: Task, completed: Tables) -> Estimate:
+    if has_moment_form(task):
+        return _estimate(within_between_regression(task, completed), task.table.rows, *_derived_terms(task))
     pooled = pool_analysis(completed, task.analysis)
-    return _estimate(likelihood.within_between(pooled), _rows(pooled, task.table.rows), *_derived_terms(task))
+    note = "This variance takes the imputation model's other parameters as known. 'bootstrap_ml' does not."
+    return _estimate(likelihood.within_between(pooled), _rows(pooled, task.table.rows), note, *_derived_terms(task))
 
 
 def score_based(task: Task, *, m: int = 40) -> Estimate:

@@ -13,7 +13,7 @@ from bayesimpute.classical.chained import chained_equations
 from bayesimpute.classical.task import Task
 from bayesimpute.errors import DataError
 from bayesimpute.studies import estimators
-from bayesimpute.studies.estimators import Estimate
+from bayesimpute.studies.estimators import RESAMPLES, Estimate
 from bayesimpute.studies.plugin import call_imputer
 from bayesimpute.table.column import Column
 
@@ -26,14 +26,16 @@ class Recipe(NamedTuple):
     estimator: Callable[..., Estimate] = estimators.analyse_tables
 
 
-def _bootstrap(task: Task, *, resamples: int = 200, imputer: "str | Method | Callable[..., Any]" = "rubin") -> Estimate:
+def _bootstrap(
+    task: Task, *, resamples: int = RESAMPLES, imputer: "str | Method | Callable[..., Any]" = "rubin"
+) -> Estimate:
     method = as_method(imputer)
     if "m" in _options(method.recipe):
         method = method.with_options(m=2)
     return estimators.bootstrap(task, method.impute, resamples)
 
 
-def _bootstrap_ml(task: Task, *, resamples: int = 200) -> Estimate:
+def _bootstrap_ml(task: Task, *, resamples: int = RESAMPLES) -> Estimate:
     return _bootstrap(task, resamples=resamples, imputer="mlmi")
 
 

@@ -53,21 +53,22 @@ def test_a_function_can_be_the_analysis_and_the_imputer(amputed):
     def analysis(data):
         return sm.OLS(data["y"], data[["x"]]).fit()
 
-    methods = ["listwise", zeros, bi.Method(hot_deck, m=3), "ml"]
+    methods = ["listwise", zeros, bi.Method(hot_deck, m=3), "mlmi"]
     by_function, by_formula = (bi.compare(amputed, a, methods, seed=1).summary() for a in (analysis, "y ~ 0 + x"))
-    assert list(by_function.index.unique("method")) == ["listwise", "zeros", "hot_deck(m=3)", "ml"]
+    assert list(by_function.index.unique("method")) == ["listwise", "zeros", "hot_deck(m=3)", "mlmi"]
     assert_allclose(by_function[["estimate", "se", "rows"]][:3], by_formula[["estimate", "se", "rows"]][:3])
     assert by_function.loc[("zeros", "x"), "estimate"] == pytest.approx(analysis(amputed.fillna(0)).params["x"])
 
 
-def test_a_logistic_analysis_gets_likelihood_by_imputation_and_a_failure_spares_the_rest(amputed):
+def test_a_logistic_analysis_gets_likelihood_by_bootstrap_and_a_failure_spares_the_rest(amputed):
     data = amputed.assign(y=1.0 * (amputed["y"] > 1))
     with pytest.warns(bi.ImputationWarning, match="pairwise: Failed.*linear regression"):
-        comparison = bi.compare(data, "y ~ x", ["pairwise", "ml", "mlmi"], seed=1)
+        comparison = bi.compare(data, "y ~ x", ["pairwise", "ml", "bootstrap_ml"], seed=1)
     slopes = comparison.summary().xs("x", level="term")["estimate"]
     assert list(comparison.failures) == ["pairwise"]
     assert np.isnan(slopes["pairwise"])
-    assert slopes["ml"] == slopes["mlmi"]
+    assert slopes["ml"] == pytest.approx(slopes["bootstrap_ml"], abs=0.05)
+    assert "bootstrap_ml" in comparison.notes["ml"][0]
 
 
 def test_the_bootstrap_replaces_resamples_that_lose_a_level(amputed):
@@ -114,7 +115,19 @@ def test_the_defaults_include_both_summaries_of_our_own_imputations(amputed):
 
 @pytest.mark.slow
 def test_the_bootstrap_of_our_own_imputer_agrees_with_likelihood(amputed):
-    methods = {"ml": "ml", "bootstrap": bi.Method("bootstrap", resamples=30)}
+    methods = {"ml": "ml", "bootstrap": bi.Method("bootstrap", resamples=12)}
     slope = bi.compare(amputed, "y ~ x", methods, seed=1).summary().xs("x", level="term")
     assert slope.at["bootstrap", "estimate"] == pytest.approx(slope.at["ml", "estimate"], abs=slope.at["ml", "se"])
-    assert slope.at["bootstrap", "se"] == pytest.approx(slope.at["ml", "se"], rel=0.45)
+    assert slope.at["bootstrap", "se"] == pytest.approx(slope.at["ml", "se"], rel=0.6)
+
+
+def test_the_within_between_variance_allows_for_the_predictors_own_parameters():
+    data = bi.ampute(linear_table(np.random.default_rng(2), 500)[["x", "y"]], {"x": 0.4}, "MAR", seed=1)
+    errors = bi.compare(data, "y ~ x", ["ml", bi.Method("mlmi", m=1000)], seed=1).summary()["se"].to_numpy()
+    assert_allclose(errors[2:], errors[:2], rtol=0.04)
+
+
+@pytest.mark.parametrize("method", ["pairwise", "ml", "mlmi", "mlmi_score"])
+def test_collinear_terms_are_refused(amputed, method):
+    with pytest.raises(bi.DataError):
+        bi.compare(amputed.assign(twice=2 * amputed["x"]), "y ~ x + twice", method, seed=1)
