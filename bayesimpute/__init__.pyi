@@ -2,6 +2,8 @@ from . import datasets as datasets
 from .classical.em import em as em
 from .classical.pairwise import pairwise as pairwise
 from .classical.task import Filled as Filled
+from .convergence.audit import Audit as Audit
+from .convergence.foreign import audit as audit
 from .diagnostics.missingness import missingness as missingness
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError

@@ -1,7 +1,9 @@
 """The result of `impute`."""
 
-from collections.abc import Hashable, Sequence
+import os
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
@@ -9,6 +11,12 @@ import pandas as pd
 
 from bayesimpute.convergence.audit import Audit
 from bayesimpute.convergence.inference_data import to_datatree
+from bayesimpute.diagnostics.autocorrelation import check_autocorrelation
+from bayesimpute.diagnostics.calibration import Calibration, check_calibration
+from bayesimpute.diagnostics.check import Check
+from bayesimpute.diagnostics.estimates import audit_analysis
+from bayesimpute.diagnostics.figures import Kind, plot_forest, plot_imputed, plot_scatter
+from bayesimpute.diagnostics.propensity import PropensityCheck, check_propensity
 from bayesimpute.errors import ConvergenceWarning, check_count, warn
 from bayesimpute.joint.blocks import Plan
 from bayesimpute.joint.congeniality import lacking_terms
@@ -25,6 +33,7 @@ from bayesimpute.table.table import Table
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.figure import Figure
 
 
 class Imputations(Sequence[pd.DataFrame]):
@@ -72,7 +81,7 @@ class Imputations(Sequence[pd.DataFrame]):
 
     @property
     def audit(self) -> Audit:
-        """The convergence audit. Print it for the verdict."""
+        """The convergence audit. Print it for the verdict, the worst quantities and what to try."""
         return self.run.audit
 
     @property
@@ -110,15 +119,51 @@ class Imputations(Sequence[pd.DataFrame]):
         )
         if block is not None:
             return self._summarise_block(self.table.variables[self.plan.blocks[block].margins[0].position].name)
-        chains = len(self.run.chains)
-        tables = (
-            self.table.complete(drawn.fills)
-            for drawn in self.run.further_draws(-(-check_count("draws", draws, 20) // chains))
-        )
+        chains, tables = len(self.run.chains), self._further_tables(draws)
         rng = np.random.default_rng(self.seed)
         summary = summarise_posterior(tables, analysis, chains=chains, rng=rng, table=self.table, **options)
         self._warn_of_lacking_terms(analysis)
         return summary
+
+    def audit_analysis(self, analysis: Analysis, *, draws: int = 2000, **options: Any) -> Audit:
+        """Audit an analysis's own estimates, over `draws` further draws of the gaps. The options are as in `pool`."""
+        return audit_analysis(self._further_tables(draws), analysis, len(self.run.chains), self.table, options)
+
+    def check_autocorrelation(self, analysis: Analysis | None = None, **options: Any) -> Check:
+        """Test that successive imputations are independent, in an analysis's estimates or each column's mean."""
+        return check_autocorrelation(self, analysis, **options)
+
+    def check_calibration(self, share: float = 0.2) -> Calibration:
+        """Hide a `share` of the observed cells, impute again, and test whether the predictions fit what was hidden."""
+        return check_calibration(self, share)
+
+    def check_propensity(self) -> PropensityCheck:
+        """Compare observed and imputed values among rows that were equally likely to have a gap."""
+        return check_propensity(self)
+
+    def plot_imputed(self, columns: Sequence[Hashable] | None = None, kind: Kind | None = None) -> "Figure":
+        """Observed against imputed values, by default for the 12 columns with most gaps.
+
+        `kind` is ``"density"``, ``"strip"`` or ``"bars"``. By default categories get bars, and numbers a density.
+        """
+        return plot_imputed(self, columns, kind)
+
+    def plot_scatter(self, x: Hashable, y: Hashable) -> "Figure":
+        """Two columns against each other in the first imputations, with the imputed points marked."""
+        return plot_scatter(self, x, y)
+
+    def plot_forest(self, analysis: Analysis, **options: Any) -> "Figure":
+        """Each term's interval by Rubin's rules, beside that of the full posterior."""
+        return plot_forest(self.pool(analysis, **options).summary(), self.posterior_summary(analysis, **options))
+
+    def report(self, path: str | os.PathLike, analysis: Analysis | None = None, **options: Any) -> Path:
+        """Write one self-contained HTML page: verdict, gaps, model, diagnostics, checks, results and methods.
+
+        `analysis` and its options are as in `pool`. By default the page pools the analyses passed to `impute`.
+        """
+        from bayesimpute.report.page import write_report
+
+        return write_report(self, path, self.analyses if analysis is None else [analysis], options)
 
     def extend(self, m: int = 0, *, draws: int = 0) -> Self:
         """Carry on from where the chains stopped, in place.
@@ -166,13 +211,17 @@ class Imputations(Sequence[pd.DataFrame]):
 
     def warn_unless_converged(self) -> None:
         if not self.converged:
-            warn(str(self.audit), ConvergenceWarning)
+            warn(self.audit.message, ConvergenceWarning)
 
     def __repr__(self) -> str:
         rows, columns = self.table.frame.shape
         gaps = int(self.table.missing[list(self.plan.filled)].sum())
         title = f"{len(self)} imputations of {gaps} gaps in {rows} rows and {columns} columns"
-        return "\n".join([title, str(self.audit), *(f"  {event}" for event in self.events)])
+        return "\n".join([title, self.audit.message, *(f"  {event}" for event in self.events)])
+
+    def _further_tables(self, draws: int) -> Iterator[pd.DataFrame]:
+        each = -(-check_count("draws", draws, 20) // len(self.run.chains))
+        return (self.table.complete(drawn.fills) for drawn in self.run.further_draws(each))
 
     def _summarise_block(self, outcome: Hashable) -> pd.DataFrame:
         quantities = enumerate(self.audit.quantities)

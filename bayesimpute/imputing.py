@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
+from bayesimpute.diagnostics.how_many import draw_enough, first_count
 from bayesimpute.errors import DataError, check_count, warn
 from bayesimpute.imputations import Imputations
 from bayesimpute.joint.blocks import Plan
@@ -29,7 +30,7 @@ def impute(
     *,
     analysis: Analyses = None,
     columns: Columns = None,
-    m: int = 40,
+    m: int | Literal["auto"] = 40,
     seed: int | np.random.Generator | None = None,
     sampler: Literal["gibbs", "nuts"] = "gibbs",
     chains: int = 4,
@@ -55,7 +56,8 @@ def impute(
     columns
         What you know about particular columns, as ``{name: Column(...)}``.
     m
-        The number of imputations.
+        The number of imputations. ``"auto"`` adds to the usual 40 until the Monte Carlo error of
+        `analysis` is small: 5% of each standard error, and a tenth of it in each estimate.
     seed
         The same seed gives the same result on any number of cores.
     sampler
@@ -84,7 +86,7 @@ def impute(
     """
     if sampler not in ("gibbs", "nuts"):
         raise DataError(f"Unknown sampler {sampler!r}. Choose 'gibbs' or 'nuts'.")
-    m, chains = check_count("m", m, 1), check_count("chains", chains, 1)
+    count, chains = first_count(m, analysis), check_count("chains", chains, 1)
     draws = draws if draws is None else check_count("draws", draws, 1)
     workers = Workers(cores if cores is None else check_count("cores", cores, 1), progress)
     seed = _whole_seed(seed)
@@ -116,8 +118,10 @@ def impute(
 
     run = Run(engine, chains, np.random.SeedSequence(seed), workers)
     run.sample(draws)
-    run.draw_imputations(m)
+    run.draw_imputations(count)
     imputations = Imputations(table, model, plan, run, as_equations(analysis), seed)
+    if m == "auto":
+        draw_enough(imputations)
     _warn_of_empty_gaps(plan, table, run)
     imputations.warn_unless_converged()
     return imputations

@@ -27,4 +27,5 @@ def to_datatree(audit: Audit) -> "xr.DataTree":
             posterior[variable] = ("chain", "draw", dimension), audit.draws[..., chosen]
             posterior.coords[dimension] = labels
     posterior.attrs = {"inference_library": "bayesimpute", "sample_dims": ["chain", "draw"]}
+    posterior.attrs["divergences"] = audit.divergences
     return xr.DataTree.from_dict({"posterior": posterior})

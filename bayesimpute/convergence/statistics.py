@@ -49,6 +49,31 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
 
 
 @_by_quantity
+def rough_r_hat(draws: np.ndarray) -> np.ndarray:
+    """`r_hat` several times faster, by ranking ties in the order of their chains. Many ties inflate it."""
+    halves = _split(draws)
+    count, chains, length = halves.shape
+    size, label_mask = chains * length, (1 << (chains - 1).bit_length()) - 1
+    scores = special.ndtri((np.arange(size) + 5 / 8) / (size + 1 / 4))
+    weights, offsets = np.tile(scores, count), chains * np.arange(count)[:, None]
+
+    def ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Each value carries its chain in its last bits, because a sort is much faster than an argsort.
+        packed = values.view(np.int32) & ~label_mask | np.arange(chains, dtype=np.int32)[:, None]
+        ordered = np.sort(packed.view(np.float32).reshape(count, size))
+        labels = (ordered.view(np.int32) & label_mask) + offsets
+        means = np.bincount(labels.ravel(), weights, count * chains).reshape(count, chains) / length
+        within = (scores @ scores / chains - length * (means**2).mean(axis=1)) / (length - 1)
+        return np.sqrt(means.var(axis=1, ddof=1) / within + 1 - 1 / length), ordered
+
+    centres = np.median(halves[..., ::32], axis=(1, 2), keepdims=True)  # so that single precision suffices
+    single = np.clip(halves - centres, -1e37, 1e37).astype(np.float32)
+    bulk, ordered = ranked(single)
+    medians = ordered[:, size // 2 - 1 : size // 2 + 1].mean(axis=1)
+    return np.fmax(bulk, ranked(np.abs(single - medians[:, None, None]))[0])
+
+
+@_by_quantity
 def ess_bulk(draws: np.ndarray) -> np.ndarray:
     return _plain_ess(_normal_scores(_split(draws)))
 
@@ -64,10 +89,10 @@ def mcse(draws: np.ndarray) -> np.ndarray:
     return draws.std(axis=(1, 2), ddof=1) / np.sqrt(_plain_ess(_split(draws)))
 
 
-@_by_quantity
 def lag_one_autocorrelation(draws: np.ndarray) -> np.ndarray:
-    centred = draws - draws.mean(axis=(1, 2), keepdims=True)
-    return (centred[..., 1:] * centred[..., :-1]).sum(axis=(1, 2)) / (centred**2).sum(axis=(1, 2))
+    centred = draws - draws.mean(axis=(0, 1))
+    with np.errstate(invalid="ignore"):
+        return np.einsum("cdq,cdq->q", centred[:, 1:], centred[:, :-1]) / np.einsum("cdq,cdq->q", centred, centred)
 
 
 def _split(draws: np.ndarray) -> np.ndarray:

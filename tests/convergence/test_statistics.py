@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from bayesimpute.convergence.statistics import diagnose
+from bayesimpute.convergence.statistics import diagnose, r_hat, rough_r_hat
 
 
 @pytest.mark.parametrize("length", [11, 100, 501])
@@ -26,3 +26,13 @@ def test_a_constant_passes_and_a_nan_does_not():
     table = diagnose(draws)
     assert table.loc[0].tolist() == [1, 200, 200, 0]
     assert table.loc[1].isna().all()
+
+
+@pytest.mark.parametrize("chains", [1, 3, 4, 9])
+def test_the_rough_r_hat_follows_the_exact_one(chains):
+    rng = np.random.default_rng(chains)
+    noise = rng.normal(size=(chains, 401, 60))
+    step = np.arange(chains)[:, None, None] * np.linspace(0, 0.2, 60)
+    slow = signal.lfilter([1], [1, -0.9], noise, axis=1)
+    draws = np.concatenate([noise + step, noise * (1 + step), np.exp(2 * slow), 1e9 + slow, 1e-9 * slow], axis=2)
+    np.testing.assert_allclose(rough_r_hat(draws), r_hat(draws), atol=1e-3)

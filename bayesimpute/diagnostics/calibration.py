@@ -1,0 +1,129 @@
+"""Hide observed cells, impute them, and see where the truth ranks among its predictions."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.polynomial import legendre
+from scipy import special
+
+from bayesimpute.diagnostics.check import FEWEST_CELLS, Check, comparable, drawn_variables, results
+from bayesimpute.errors import DataError
+from bayesimpute.plots import checks as plots
+from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.sampling.run import Run
+from bayesimpute.table.table import Table
+from bayesimpute.table.variable import Variable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesimpute.imputations import Imputations
+
+PREDICTIONS, DEGREE, LARGE = 40, 4, 0.05
+EXPLANATION = (
+    "Observed cells were hidden and imputed. If the model is calibrated, half of them lie in their 50% intervals and "
+    "95% in their 95% intervals. distance is the largest gap between the distribution of their ranks and a uniform "
+    f"one. A column is flagged if that is above {LARGE} and beyond chance."
+)
+ADVICE = (
+    "The model misses the shape or spread of the flagged columns. Use the default model, check their kinds and "
+    "priors, or give them an Equation with another family or further terms."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Check):
+    """`ranks` holds, by column, each hidden cell's rank among its predictions. They should be uniform on (0, 1)."""
+
+    ranks: dict[Hashable, np.ndarray]
+
+    def plot(self, columns: Sequence[Hashable] | None = None) -> "Figure":
+        """How far the ranks are from uniform, by default for the 12 worst columns."""
+        return plots.calibration({name: self.ranks[name] for name in self._to_plot(columns)}, self.flagged)
+
+
+def check_calibration(imputations: "Imputations", share: float) -> Calibration:
+    if not 0 < share <= 0.5:
+        raise DataError(f"share must be above 0 and at most 0.5, not {share!r}.")
+    table, rng = imputations.table, np.random.default_rng([imputations.seed, 1])
+    hidden = {variable: _choose(table, variable, share, rng) for variable in drawn_variables(imputations)}
+    predicted = _predict(imputations, {v: rows for v, rows in hidden.items() if len(rows) >= FEWEST_CELLS}, rng)
+    rows: dict[Hashable, dict[str, Any]] = {v.name: {"kind": v.kind, "cells": len(at)} for v, at in hidden.items()}
+    ranks = {}
+    for variable, draws in predicted.items():
+        values = np.vstack([table.values[variable.position, hidden[variable]], draws])
+        # Categories are also ranked by how often they are predicted, which shows over- and underconfidence.
+        orders = [values, _frequencies(values)] if variable.categorical else [values]
+        p, worst = min(((_uniformity(u), u) for u in (_rank(order, rng) for order in orders)), key=lambda pair: pair[0])
+        steps = (np.arange(len(worst)) + 0.5) / len(worst)
+        distance = np.abs(np.sort(worst) - steps).max() + 0.5 / len(worst)
+        coverage = {f"coverage_{level}": np.mean(np.abs(worst - 0.5) < level / 200) for level in (50, 95)}
+        rows[variable.name] |= coverage | {
+            "distance": distance,
+            "p": min(1, len(orders) * p),
+            "large": distance > LARGE,
+        }
+        ranks[variable.name] = worst
+    summary = results(rows, ["kind", "cells", "coverage_50", "coverage_95", "distance"])
+    return Calibration(summary, "Calibration on hidden cells", EXPLANATION, ADVICE, ranks)
+
+
+def _choose(table: Table, variable: Variable, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Rows to hide. One cell of each category stays, so that the model keeps its levels."""
+    rows = rng.permutation(np.flatnonzero(comparable(table, variable.position)))
+    count = round(share * len(rows))
+    if variable.categorical:
+        rows = np.delete(rows, np.unique(table.values[variable.position, rows], return_index=True)[1])
+    return np.sort(rows[:count])
+
+
+def _predict(
+    imputations: "Imputations", hidden: dict[Variable, np.ndarray], rng: np.random.Generator
+) -> dict[Variable, np.ndarray]:
+    """Draws of shape (prediction, hidden cell). The model is planned afresh, so that nothing has seen the cells."""
+    if not hidden:
+        return {}
+    if not imputations.plan.blocks:
+        raise DataError("Calibration needs to refit the model to other gaps, which your own pymc.Model cannot do.")
+    original, first = imputations.table, imputations.run
+    frame = original.frame.copy()
+    for variable, rows in hidden.items():
+        frame.isetitem(variable.position, frame.iloc[:, variable.position].mask(np.isin(range(len(frame)), rows)))
+    rules = {variable.name: variable.rule for variable in original.variables}
+    plan, table = imputations.model.for_data(frame, analysis=imputations.analyses, columns=rules).fixed
+    with first.workers.single_blas_thread():
+        sampler = Gibbs(plan, table)
+    run = Run(sampler, len(first.chains), np.random.SeedSequence(int(rng.integers(2**63))), first.workers)
+    run.thin = first.thin
+    run.sample(first.draws.shape[1])
+    run.draw_imputations(PREDICTIONS)
+
+    predicted = {}
+    for variable, rows in hidden.items():
+        at, refitted = variable.position, table.variables[variable.position]
+        if at in plan.filled:
+            places = np.searchsorted(np.flatnonzero(table.missing[at]), rows)
+            draws = np.array([snapshot.fills[at][places] for snapshot in run.snapshots])
+            # Hiding can change a column's encoding, such as the order of its labels.
+            predicted[variable] = variable.encode(pd.Series(refitted.decode(draws.ravel()))).reshape(draws.shape)
+    return predicted
+
+
+def _rank(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The first row's rank in each column, with ties broken at random: uniform if the rows are exchangeable."""
+    below, equal = (values < values[0]).sum(axis=0), (values == values[0]).sum(axis=0)
+    return (below + rng.random(len(equal)) * equal) / (~np.isnan(values)).sum(axis=0)
+
+
+def _frequencies(values: np.ndarray) -> np.ndarray:
+    """How often each entry's value occurs in its column."""
+    return np.where(np.isnan(values), np.nan, [(values == row).sum(axis=0) for row in values])
+
+
+def _uniformity(ranks: np.ndarray) -> float:
+    """The p-value of Neyman's smooth test, whose terms stand for bias, spread, skew and tails."""
+    means = legendre.legvander(2 * ranks - 1, DEGREE)[:, 1:].mean(axis=0)
+    return float(special.chdtrc(DEGREE, len(ranks) * (2 * np.arange(1, DEGREE + 1) + 1) @ means**2))

@@ -1,0 +1,178 @@
+"""One self-contained HTML page about a set of imputations."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from matplotlib import pyplot
+
+from bayesimpute.convergence.audit import RULES, Audit
+from bayesimpute.diagnostics.calibration import Calibration
+from bayesimpute.diagnostics.check import MOST_PANELS, Check, drawn_variables
+from bayesimpute.diagnostics.figures import plot_forest
+from bayesimpute.diagnostics.missingness import CAVEAT, Missingness
+from bayesimpute.diagnostics.propensity import PropensityCheck
+from bayesimpute.errors import DataError, ImputationWarning, warn
+from bayesimpute.joint.equation import as_equation
+from bayesimpute.pooling.analysis import Analysis
+from bayesimpute.report.methods import methods_paragraph, software
+from bayesimpute.report.parts import Part, picture, table
+from bayesimpute.report.path import check_report_path
+from bayesimpute.table.atomic import replacing
+
+if TYPE_CHECKING:
+    from bayesimpute.imputations import Imputations
+
+MOST_FOREST_TERMS = 24
+
+
+def write_report(
+    imputations: "Imputations", path: str | os.PathLike, analyses: Sequence[Analysis], options: dict[str, Any]
+) -> Path:
+    target = check_report_path(path)
+    with pyplot.ioff():
+        # The analyses come first, so that a mistyped formula fails at once.
+        results, cautions = _results(imputations, analyses, options)
+        checks, skipped = _run_checks(imputations)
+        sections = {
+            "Gaps": list(_gaps(imputations)),
+            "Model": list(_model(imputations)),
+            "Diagnostics": list(_diagnostics(imputations.audit)),
+            "Checks": list(_checks(imputations, checks, skipped)),
+            "Results": results,
+            "Methods": [
+                Part("text", "A paragraph to adapt for a paper. Click it to select it."),
+                Part("quote", methods_paragraph(imputations, checks, bool(analyses) and imputations.m > 1)),
+            ],
+        }
+    audit = imputations.audit
+    findings = [("pass" if audit.converged else "fail", audit.message)]
+    findings += [(_status(check), check.verdict) for check in checks]
+    findings += [("none", reason) for reason in skipped] + [("fail", caution) for caution in cautions]
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
+    page = environment.get_template("page.html").render(
+        subtitle=repr(imputations).partition("\n")[0],
+        converged=audit.converged,
+        statuses=[status for status, _ in findings],
+        findings=findings,
+        sections=sections,
+        software=software(),
+    )
+    with replacing(target) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    return target
+
+
+def _status(check: Check) -> str:
+    return "fail" if not check.passed else "pass" if check.table["p"].notna().any() else "none"
+
+
+def _run_checks(imputations: "Imputations") -> tuple[list[Check], list[str]]:
+    """The checks, and the reason for any that could not be made."""
+    checks = [imputations.check_propensity(), imputations.check_autocorrelation()]
+    try:
+        return [imputations.check_calibration(), *checks], []
+    except DataError as error:
+        return checks, [f"Calibration was not checked. {error}"]
+
+
+def _gaps(imputations: "Imputations") -> Iterator[Part]:
+    gaps = Missingness(imputations.table)
+    yield Part("text", f"{gaps.complete_rows:,} of the {gaps.table.rows:,} rows are complete.")
+    counts = gaps.counts.join(gaps.flux[["influx", "outflux"]]).rename_axis("column")
+    yield table(counts.sort_values("missing", ascending=False, kind="stable"))
+    if counts["missing"].any():
+        yield Part("text", f"{gaps._verdict()} {CAVEAT}")
+        yield picture(gaps.plot_matrix(), "Where the gaps lie.")
+        yield picture(gaps.plot_patterns(), "Which columns are missing together.")
+    if (counts["missing"] > 0).sum() > 2:
+        yield picture(gaps.plot_correlation(), "How strongly the gaps of two columns go together.")
+
+
+def _model(imputations: "Imputations") -> Iterator[Part]:
+    if hasattr(imputations.model, "str_repr"):
+        yield Part("code", "\n".join([imputations.model.str_repr(), *map(str, imputations.events)]))
+    else:
+        yield Part("code", str(imputations.model))
+    yield Part("text", f"The seed was {imputations.seed}.")
+
+
+def _diagnostics(audit: Audit) -> Iterator[Part]:
+    yield Part("text", audit.message)
+    if not audit.quantities:
+        return
+    yield Part(
+        "note",
+        f"{RULES} The key quantities are each column's mean and spread, those of its gaps, the coefficients of any "
+        "equation, and the combination of parameters that mixes slowest. The table lists those closest to failing, "
+        "after any that failed. mcse is the Monte Carlo error of a quantity's mean.",
+    )
+    yield table(audit.worst())
+    yield picture(audit.plot_r_hat(), "R-hat and effective sample size of everything that was traced.")
+    yield picture(audit.plot_trace(), "The worst quantities. Chains that mix overlap, and do not drift.")
+    yield picture(audit.plot_rank(), "The same quantities' ranks. Chains that mix stay near the dashed lines.")
+
+
+def _checks(imputations: "Imputations", checks: list[Check], skipped: list[str]) -> Iterator[Part]:
+    if not (count := len(drawn_variables(imputations))):
+        yield Part("text", "No value was drawn, so there is nothing to check.")
+        return
+    many = count > MOST_PANELS
+    which = f" These are the {MOST_PANELS} columns with most gaps." * many
+    caption = f"Each red curve is one imputation. Gaps that are missing at random may differ from the rest.{which}"
+    yield picture(imputations.plot_imputed(), caption)
+    yield from (Part("text", reason) for reason in skipped)
+    for check in checks:
+        yield Part("heading", check.title)
+        yield Part("note", check.explanation)
+        if not check.passed:
+            yield Part("text", f"{check.verdict} {check.advice}")
+        yield table(check.worst_first)
+        if isinstance(check, Calibration | PropensityCheck) and _status(check) != "none":
+            yield picture(check.plot(), f"{check.title}{f', for the {MOST_PANELS} worst columns' * many}.")
+
+
+def _results(
+    imputations: "Imputations", analyses: Sequence[Analysis], options: dict[str, Any]
+) -> tuple[list[Part], list[str]]:
+    """The parts, and the warnings that a reader of the page must see as well as its author."""
+    if not analyses:
+        return [Part("text", "No analysis was given. Pass analysis= to impute or to report.")], []
+    if imputations.m < 2:
+        return [Part("text", "One imputation cannot be pooled. Impute with a larger m.")], []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ImputationWarning)
+        parts = [part for analysis in analyses for part in _analysis(imputations, analysis, options)]
+    raised = {str(warning.message): warning.category for warning in caught}
+    for message, category in raised.items():
+        warn(message, category)
+    return parts, [message for message, category in raised.items() if issubclass(category, ImputationWarning)]
+
+
+def _analysis(imputations: "Imputations", analysis: Analysis, options: dict[str, Any]) -> Iterator[Part]:
+    pooled = imputations.pool(analysis, **options)
+    summary = pooled.summary().rename_axis("term")
+    yield Part("heading", "Your analysis" if callable(analysis) else as_equation(analysis).formula)
+    yield Part(
+        "text", " ".join([f"{pooled.title}, pooled over {pooled.m} imputations by Rubin's rules.", *pooled.notes])
+    )
+    yield table(summary.drop(columns="riv"))
+    yield Part(
+        "note",
+        "Intervals are 95%. fmi is the fraction of missing information, and mcse the Monte Carlo error of the "
+        f"estimate. By von Hippel's rule, {pooled.imputations_needed()} imputations make the standard errors "
+        f"reproducible to 5%. {imputations.check_autocorrelation(analysis, **options).verdict}",
+    )
+    try:
+        posterior = imputations.posterior_summary(analysis, **{k: v for k, v in options.items() if k != "df_complete"})
+    except DataError as error:
+        yield Part("text", f"The full posterior is not available. {error}")
+        return
+    yield Part("text", "The full posterior, which mixes the analysis over many more draws of the gaps:")
+    yield table(posterior.rename_axis("term"))
+    if summary.index.isin(posterior.index)[:MOST_FOREST_TERMS].any():
+        which = f" of the first {MOST_FOREST_TERMS} terms" * (len(summary) > MOST_FOREST_TERMS)
+        yield picture(plot_forest(summary.head(MOST_FOREST_TERMS), posterior), f"Estimates and 95% intervals{which}.")
