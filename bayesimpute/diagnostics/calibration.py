@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from bayesimpute.imputations import Imputations
 
-PREDICTIONS, DEGREE, LARGE = 40, 4, 0.05
+PREDICTIONS, FEWEST_SWEEPS, DEGREE, LARGE = 40, 100, 4, 0.05
 EXPLANATION = (
     "Observed cells were hidden and imputed. If the model is calibrated, half of them lie in their 50% intervals and "
     "95% in their 95% intervals. distance is the largest gap between the distribution of their ranks and a uniform "
@@ -97,8 +97,8 @@ def _predict(
     with first.workers.single_blas_thread():
         sampler = Gibbs(plan, table)
     run = Run(sampler, len(first.chains), np.random.SeedSequence(int(rng.integers(2**63))), first.workers)
-    run.thin = first.thin
-    run.sample(first.draws.shape[1])
+    # Predictions need far fewer effective draws than the audit, which showed how fast this model mixes.
+    run.sample(max(FEWEST_SWEEPS, first.draws.shape[1] * first.thin // 8))
     run.draw_imputations(PREDICTIONS)
 
     predicted = {}

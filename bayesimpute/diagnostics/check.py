@@ -46,8 +46,13 @@ class Check(Displayed):
         return self.table.sort_values(["flagged", "p"], ascending=[False, True])
 
     @property
+    def tested(self) -> int:
+        """How many rows of the table had enough cells, and enough variation, for a test."""
+        return int(self.table["p"].count())
+
+    @property
     def verdict(self) -> str:
-        tested = int(self.table["p"].notna().sum())
+        tested = self.tested
         untested = f" {len(self.table) - tested} could not be tested." if tested < len(self.table) else ""
         if self.passed:
             return f"{self.title}: {f'passed, with {tested} tested' if tested else 'nothing to test'}.{untested}"

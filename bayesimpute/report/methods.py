@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING
 
+from bayesimpute.diagnostics.calibration import Calibration
 from bayesimpute.diagnostics.check import Check
+from bayesimpute.diagnostics.propensity import PropensityCheck
 from bayesimpute.joint.blocks import LatentBlock
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.sampling.gibbs import Gibbs
@@ -13,6 +15,11 @@ if TYPE_CHECKING:
     from bayesimpute.imputations import Imputations
 
 MOST_NAMED = 8
+CHECKED = {
+    Calibration: "the calibration of predictions for observed values that we hid",
+    PropensityCheck: "the agreement of observed and imputed values at equal propensity to be missing",
+    Check: "the independence of successive imputations",
+}
 
 
 def methods_paragraph(imputations: "Imputations", checks: Sequence[Check], pooled: bool) -> str:
@@ -45,10 +52,10 @@ def methods_paragraph(imputations: "Imputations", checks: Sequence[Check], poole
             f"and the smallest effective sample size {audit.least_ess:,.0f}"
             + (f", with {audit.divergences} divergent transitions." if audit.divergences else ".")
         )
-    for check in checks:
-        if check.table["p"].notna().any():
-            outcome = "no variable" if check.passed else _listed([str(name) for name in check.flagged])
-            sentences.append(f"A check of {check.title[0].lower()}{check.title[1:]} flagged {outcome}.")
+    if made := [check for check in checks if check.tested]:
+        flagged = list(dict.fromkeys(str(name) for check in made for name in check.flagged))
+        outcome = f"This flagged {_listed(flagged)}." if flagged else "No variable was flagged."
+        sentences.append(f"We checked {_listed([CHECKED[type(check)] for check in made])}. {outcome}")
     if pooled:
         sentences.append("Estimates were combined by Rubin's rules, with Barnard and Rubin's degrees of freedom.")
     return " ".join(sentences)

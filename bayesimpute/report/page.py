@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from bayesimpute.imputations import Imputations
 
 MOST_FOREST_TERMS = 24
+CAPTIONS = {
+    Calibration: "A calibrated model's line stays within the band nearly everywhere.",
+    PropensityCheck: "The first imputation. Where both kinds of value occur, their lines should run together.",
+}
 
 
 def write_report(
@@ -67,7 +71,7 @@ def write_report(
 
 
 def _status(check: Check) -> str:
-    return "fail" if not check.passed else "pass" if check.table["p"].notna().any() else "none"
+    return "fail" if not check.passed else "pass" if check.tested else "none"
 
 
 def _run_checks(imputations: "Imputations") -> tuple[list[Check], list[str]]:
@@ -131,8 +135,8 @@ def _checks(imputations: "Imputations", checks: list[Check], skipped: list[str])
         if not check.passed:
             yield Part("text", f"{check.verdict} {check.advice}")
         yield table(check.worst_first)
-        if isinstance(check, Calibration | PropensityCheck) and _status(check) != "none":
-            yield picture(check.plot(), f"{check.title}{f', for the {MOST_PANELS} worst columns' * many}.")
+        if isinstance(check, Calibration | PropensityCheck) and check.tested:
+            yield picture(check.plot(), CAPTIONS[type(check)] + f" These are the {MOST_PANELS} worst columns." * many)
 
 
 def _results(
@@ -163,8 +167,8 @@ def _analysis(imputations: "Imputations", analysis: Analysis, options: dict[str,
     yield Part(
         "note",
         "Intervals are 95%. fmi is the fraction of missing information, and mcse the Monte Carlo error of the "
-        f"estimate. By von Hippel's rule, {pooled.imputations_needed()} imputations make the standard errors "
-        f"reproducible to 5%. {imputations.check_autocorrelation(analysis, **options).verdict}",
+        f"estimate. For standard errors that are reproducible to 5%, von Hippel's rule asks for at least "
+        f"{pooled.imputations_needed()} imputations. {imputations.check_autocorrelation(analysis, **options).verdict}",
     )
     try:
         posterior = imputations.posterior_summary(analysis, **{k: v for k, v in options.items() if k != "df_complete"})
