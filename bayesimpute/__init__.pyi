@@ -13,6 +13,7 @@ from .imputing import impute as impute
 from .joint.equation import Equation as Equation
 from .joint.equation import Normal as Normal
 from .joint.priors import Priors as Priors
+from .loading import load as load
 from .models.chain import RegressionChain as RegressionChain
 from .models.copula import Copula as Copula
 from .models.normal import MultivariateNormal as MultivariateNormal

@@ -193,6 +193,12 @@ class Imputations(Sequence[pd.DataFrame]):
     def _predictive(self) -> Predictive:
         return Predictive(self.model, self.run, self.seed)
 
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the data, the model and the draws to one netCDF file, which `load` opens."""
+        from bayesimpute.storage.saving import save
+
+        save((self.table, self.model, self.plan, self.run, self.analyses, self.seed), path)
+
     def to_long(self, include_original: bool = False) -> pd.DataFrame:
         """The completed tables stacked, with `.imp` and `.id` as in mice. The original data are `.imp` 0."""
         return stack(self.table.frame if include_original else None, self)

@@ -1,0 +1,102 @@
+"""A run as named numbers, and the run that carries on from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Audit, Quantity
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import Plan
+from bayesimpute.sampling.block_sampler import Point
+from bayesimpute.sampling.chain import Snapshot
+from bayesimpute.sampling.gibbs import Gibbs, GibbsChain
+from bayesimpute.sampling.run import Run
+from bayesimpute.sampling.workers import Workers
+from bayesimpute.table.table import Table
+
+
+@dataclass(frozen=True)
+class ChainEnd:
+    """Where a chain stopped: the model's free variables, its proposals, and the state of its SFC64 generator."""
+
+    point: Point
+    tuning: Point
+    generator: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """`ends` is empty for a user's own PyMC model, whose chains need the model's code."""
+
+    draws: np.ndarray
+    quantities: list[Quantity]
+    thin: int
+    divergences: int
+    snapshots: list[Snapshot]
+    ends: list[ChainEnd]
+
+
+def record_run(run: Run, resumable: bool) -> RunRecord:
+    if isinstance(run, SavedRun) and not run.resumed:
+        ends = run.record.ends
+    else:
+        ends = [_end(chain) for chain in run.chains] if resumable else []
+    quantities = run.audit.quantities[: run.draws.shape[2]]
+    return RunRecord(run.draws, quantities, run.thin, run.audit.divergences, run.snapshots, ends)
+
+
+def _end(chain: Any) -> ChainEnd:
+    if isinstance(chain, GibbsChain):
+        return ChainEnd(chain.point(), chain.tuning(), dict(chain.state.rng.bit_generator.state))
+    return ChainEnd(chain.sampler.natural(chain.point), {}, chain.rng.bit_generator.state)
+
+
+class SavedRun(Run):
+    """Builds its sampler only when it must draw again. That is always the Gibbs sampler, also after NUTS."""
+
+    def __init__(self, record: RunRecord, plan: Plan, table: Table) -> None:
+        self.record, self._plan, self._table = record, plan, table
+        self.draws, self.thin, self.snapshots = record.draws, record.thin, list(record.snapshots)
+        self.audit = Audit(record.draws, record.quantities, record.divergences)
+        self.workers = Workers(None, progress=True)
+
+    @property
+    def resumed(self) -> bool:
+        return "chains" in vars(self)
+
+    @cached_property
+    def sampler(self) -> Gibbs:  # type: ignore[override]
+        if not self.record.ends:
+            raise DataError(
+                "These imputations came from your own pymc.Model, which a file cannot hold, so they cannot draw "
+                "again. Use pool, or run impute with that model."
+            )
+        with self.workers.single_blas_thread():
+            return Gibbs(self._plan, self._table)
+
+    @cached_property
+    def chains(self) -> list[GibbsChain]:  # type: ignore[override]
+        sampler = self.sampler
+        return self.workers.map(lambda end, _: _resume(sampler, end), self.record.ends, "Resuming", 0)
+
+    def sample(self, draws: int | None) -> None:
+        if self.sampler.quantities != self.audit.quantities[: self.draws.shape[2]]:
+            # Another release traced other quantities, so the trace starts afresh at its full length.
+            draws = draws and draws + self.draws.shape[1]
+            self.draws = np.empty((len(self.draws), 0, len(self.sampler.quantities)))
+        super().sample(draws)
+
+
+def _resume(sampler: Gibbs, end: ChainEnd) -> GibbsChain:
+    """A warm-up tunes whatever the file does not hold. The stored point then replaces its own."""
+    chain = sampler.new_chain(np.random.Generator(np.random.SFC64(0)))
+    tuning = chain.tuning()
+    if tuning.keys() - end.tuning.keys():
+        chain.warm_up(sampler.warm_up_sweeps)
+    for name in tuning.keys() & end.tuning.keys():
+        tuning[name][...] = end.tuning[name]
+    chain.set_point(end.point)
+    chain.state.rng.bit_generator.state = end.generator
+    return chain
