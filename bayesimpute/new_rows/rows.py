@@ -68,7 +68,10 @@ class NewRows:
             wanted = ~self.unseen[position, rows] & ~np.isnan(values)
             if wanted.any():
                 filled = _merge(self.column(position), rows[wanted], self._variables[position].decode(values[wanted]))
-                completed.isetitem(self._places[position], filled.set_axis(completed.index))
+                place = self._places[position]
+                if isinstance(dtype := self.frame.dtypes.iloc[place], pd.SparseDtype):
+                    filled = filled.astype(pd.SparseDtype(filled.dtype, dtype.fill_value))
+                completed.isetitem(place, filled.set_axis(completed.index))
         return completed
 
 

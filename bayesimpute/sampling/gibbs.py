@@ -220,6 +220,9 @@ class GibbsChain:
         for block in self.sampler.blocks:
             block.set_point(self.state, point)
         _run(self.sampler.refresh, self.state)
+        for block, update in zip(self.sampler.blocks, self._updates, strict=True):
+            if isinstance(block, RegressionSampler):
+                update(False, None)  # its next step relies on the linear predictors
 
 
 def _run(program: interpreter.Program | None, state: State) -> None:

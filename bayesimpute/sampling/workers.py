@@ -95,7 +95,7 @@ class _CompileNotice(event.Listener):
         self._stop = stop
 
     def on_start(self, started: event.Event) -> None:
-        if not started.data["dispatcher"].py_func.__module__.startswith("bayesimpute."):
+        if not str(started.data["dispatcher"].py_func.__module__).startswith("bayesimpute."):
             return
         if self._stop.is_set():
             raise CancelledError

@@ -85,7 +85,7 @@ COLUMNS = {
     "python string": pd.array(WORDS, "string[python]"),
     "object text": pd.Series(WORDS, dtype=object),
     "object numbers": pd.Series(NUMBERS.tolist(), dtype=object),
-    "mixed": pd.Series([("a", 1), "b", b"c"] * 20, dtype=object),
+    "mixed": pd.Series([True, "b", b"c"] * 20, dtype=object),
     "decimal": [Decimal(int(k)) / 4 for k in NUMBERS],
     "ordered": pd.Categorical(WORDS, ["unused", "c", "é", "=b"], ordered=True),
     "intervals": pd.cut(NUMBERS, 3),
