@@ -100,12 +100,16 @@ def survey():
 
 
 @pytest.mark.parametrize("model", [None, bi.MultivariateNormal()], ids=["default", "normal"])
-@pytest.mark.parametrize(("outcome", "effect", "within", "se"), [("emptot", 2.86, 0.1, 1.68), ("wage_st", 0.4775, 0.005, 0.051)])
+@pytest.mark.parametrize(
+    ("outcome", "effect", "within", "se"), [("emptot", 2.86, 0.1, 1.68), ("wage_st", 0.4775, 0.005, 0.051)]
+)
 def test_card_krueger(survey, model, outcome, effect, within, se):
     formula = f"{outcome} ~ nj * treatment"
     imp = bi.impute(survey, model, analysis=formula, m=200, seed=1)
     assert imp.converged
-    pooled, posterior = (table.loc["nj:treatment"] for table in (imp.pool(formula).summary(), imp.posterior_summary(formula)))
+    pooled, posterior = (
+        table.loc["nj:treatment"] for table in (imp.pool(formula).summary(), imp.posterior_summary(formula))
+    )
     assert [pooled.estimate, posterior["mean"]] == pytest.approx([effect] * 2, abs=within)
     assert [pooled.se, posterior.sd] == pytest.approx([se] * 2, rel=0.02)
 
@@ -170,7 +174,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20000, 3))).mask(lambda f: f > 1.5)
 bi.impute(frame, draws=10**7)
 """
-    run = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True, env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"})
+    run = subprocess.Popen(
+        [sys.executable, "-c", script],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"},
+    )
     try:
         assert any("Sampling" in line for line in run.stderr)
         time.sleep(0.2)

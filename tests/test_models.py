@@ -61,7 +61,10 @@ def test_splines_and_categories_with_gaps_in_a_logistic_analysis():
     full = pd.DataFrame({"y": y, "x": x, "group": group})
     data = full.mask((rng.random((n, 3)) < 0.15 + 0.25 * y[:, None]) & [False, True, True])
     formula = "y ~ bs(x, knots=[-0.5, 0.5], lower_bound=-5, upper_bound=5) + group + I((group == 'b') * x)"
-    pooled, truth = (bi.pool_analysis(tables, formula).summary() for tables in (bi.impute(data, analysis=formula, **QUICK), [full] * 2))
+    pooled, truth = (
+        bi.pool_analysis(tables, formula).summary()
+        for tables in (bi.impute(data, analysis=formula, **QUICK), [full] * 2)
+    )
     assert (abs(pooled.estimate - truth.estimate) < 2 * pooled.se).all()
 
 
@@ -79,7 +82,9 @@ def test_auxiliary_columns_inform_every_gap(analysis):
     assert imp.posterior_summary("y ~ x", draws=100)["mean"]["x"] == pytest.approx(np.polyfit(x, y, 1)[0], abs=0.06)
 
 
-@pytest.mark.parametrize("model", [None, bi.RegressionChain([bi.Equation("lead ~ x", "lognormal")])], ids=["default", "lognormal"])
+@pytest.mark.parametrize(
+    "model", [None, bi.RegressionChain([bi.Equation("lead ~ x", "lognormal")])], ids=["default", "lognormal"]
+)
 def test_values_below_a_detection_limit_are_recovered(model):
     rng, n = np.random.default_rng(0), 1500
     x, limit = rng.normal(size=n), rng.choice([0.5, 0.7], n)
@@ -91,14 +96,22 @@ def test_values_below_a_detection_limit_are_recovered(model):
     assert drawn.mean() == pytest.approx(lead[gaps].mean(), rel=0.08)
 
 
-@pytest.mark.parametrize("model", [None, bi.MultivariateNormal(), bi.RegressionChain([bi.Equation("pay ~ x", "negbinomial")])])
+@pytest.mark.parametrize(
+    "model", [None, bi.MultivariateNormal(), bi.RegressionChain([bi.Equation("pay ~ x", "negbinomial")])]
+)
 def test_brackets_hold_for_whole_numbers(model):
     rng, n = np.random.default_rng(0), 400
     x = rng.normal(size=n)
     pay, gaps = np.rint(rng.lognormal(3 + x / 3, 0.4)), rng.random(n) < 0.3
     low, high = np.where(gaps, pay // 10 * 10, np.nan), np.where(gaps & (pay < 40), pay // 10 * 10 + 9, np.nan)
     data = pd.DataFrame({"x": x, "pay": pd.array(np.where(gaps, np.nan, pay), "Int64"), "low": low, "high": high})
-    imp = bi.impute(data, model, analysis="x ~ pay" if model is None else None, columns={"pay": bi.Column(bounds=("low", "high"))}, **QUICK)
+    imp = bi.impute(
+        data,
+        model,
+        analysis="x ~ pay" if model is None else None,
+        columns={"pay": bi.Column(bounds=("low", "high"))},
+        **QUICK,
+    )
     drawn = stacked(imp, "pay", gaps)
     assert ((drawn >= low[gaps]) & ~(drawn > high[gaps])).all()
     assert drawn.mean() == pytest.approx(pay[gaps].mean(), rel=0.05)
@@ -109,7 +122,9 @@ def test_the_copula_draws_observed_values_unless_gaps_cluster_at_an_end():
     x = rng.normal(size=n)
     y = rng.lognormal(x / 2, 0.2)
     scattered, clustered = rng.random(n) < 0.2, x > 1
-    first, second = (bi.impute(pd.DataFrame({"x": x, "y": np.where(g, np.nan, y)}), **QUICK) for g in (scattered, clustered))
+    first, second = (
+        bi.impute(pd.DataFrame({"x": x, "y": np.where(g, np.nan, y)}), **QUICK) for g in (scattered, clustered)
+    )
     assert np.isin(stacked(first, "y", scattered), y[~scattered]).all()
     assert stacked(second, "y", clustered).mean() == pytest.approx(y[clustered].mean(), rel=0.06)
     assert any("beyond its highest" in event.action for event in second.events)
@@ -122,22 +137,37 @@ def test_skip_logic_with_gaps_in_the_question(model):
     works = rng.random(n) < special.expit(0.5 + age)
     boss = works & (rng.random(n) < 0.4)
     full = pd.DataFrame({"age": age, "employed": np.where(works, "yes", "no"), "boss": np.where(works, boss, np.nan)})
-    full["pay"], full["staff"] = np.where(works, rng.normal(5 + age), np.nan), np.where(boss, rng.normal(9, 1, n), np.nan)
+    full["pay"], full["staff"] = (
+        np.where(works, rng.normal(5 + age), np.nan),
+        np.where(boss, rng.normal(9, 1, n), np.nan),
+    )
     data = full.mask((rng.random(full.shape) < 0.2) & (full.columns != "age"))
-    columns = dict.fromkeys(["pay", "boss"], bi.Column(when="employed == 'yes'")) | {"staff": bi.Column(when="boss == 1")}
+    columns = dict.fromkeys(["pay", "boss"], bi.Column(when="employed == 'yes'")) | {
+        "staff": bi.Column(when="boss == 1")
+    }
     long = bi.impute(data, model, columns=columns, **QUICK).to_long()
     assert (long.pay.notna() == (long.employed == "yes")).all()
     assert (long.boss.notna() == (long.employed == "yes")).all()
     assert (long.staff.notna() == (long.boss == 1)).all()
-    assert long[["boss", "pay", "staff"]].mean().tolist() == pytest.approx(full[["boss", "pay", "staff"]].mean().tolist(), abs=0.1)
+    assert long[["boss", "pay", "staff"]].mean().tolist() == pytest.approx(
+        full[["boss", "pay", "staff"]].mean().tolist(), abs=0.1
+    )
 
 
 def test_derived_ignored_and_predictor_only_columns():
     rng, n = np.random.default_rng(0), 400
     height, weight = rng.normal(1.7, 0.1, n), rng.normal(75, 10, n)
-    full = pd.DataFrame({"height": height, "weight": weight, "scale": rng.normal(weight, 2), "memo": rng.normal(size=n)})
-    data = full.mask(rng.random(full.shape) < 0.2).assign(bmi=lambda f: f.weight / f.height**2, y=rng.normal(weight / height**2, 2))
-    columns = {"bmi": bi.Column(derive="weight / height**2"), "scale": bi.Column(role="predictor"), "memo": bi.Column(role="ignore")}
+    full = pd.DataFrame(
+        {"height": height, "weight": weight, "scale": rng.normal(weight, 2), "memo": rng.normal(size=n)}
+    )
+    data = full.mask(rng.random(full.shape) < 0.2).assign(
+        bmi=lambda f: f.weight / f.height**2, y=rng.normal(weight / height**2, 2)
+    )
+    columns = {
+        "bmi": bi.Column(derive="weight / height**2"),
+        "scale": bi.Column(role="predictor"),
+        "memo": bi.Column(role="ignore"),
+    }
     imp = bi.impute(data, analysis="y ~ bmi", columns=columns, **QUICK)
     table = imp[0]
     np.testing.assert_allclose(table.bmi, table.weight / table.height**2, equal_nan=False)

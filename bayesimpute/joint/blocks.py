@@ -13,12 +13,13 @@ from bayesimpute.table.events import Event
 
 
 class Predictor(NamedTuple):
-    """A term of a design. The samplers see (expr − centre) / scale."""
+    """A term of a design. The samplers see (expr − centre) / scale. `shrinkage` narrows its default prior."""
 
     name: str
     expr: Expr
     centre: float
     scale: float
+    shrinkage: float = 1.0
 
     @property
     def standardised(self) -> Expr:

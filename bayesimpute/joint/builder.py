@@ -97,7 +97,9 @@ class Builder:
         for j, margin in enumerate(margins):
             rows = self.seen(margin.position)
             sd[j] = self.priors.slope_sd(rows, q + j)
-            sd[j, 1 : 1 + q] = np.where(informed[j], sd[j, 0], PINNED) if slope_sd is None else slope_sd
+            sd[j, 1 : 1 + q] = (
+                np.where(informed[j], sd[j, 0] * _shrinkage(predictors), PINNED) if slope_sd is None else slope_sd
+            )
             scale_is_identified = isinstance(margin, FixedMargin) or len(margin.levels) > 2 and not _one_cut(margin)
             variances[:, j] = self.priors.residual(rows, q + j) if scale_is_identified else 0
         return LatentBlock(
@@ -121,7 +123,7 @@ class Builder:
         informed = self._varies_where_observed(predictors, [position])[0]
         predictors = [term for term, kept in zip(predictors, informed, strict=True) if kept]
         chosen = self._family(position, family)
-        sd = np.full(len(predictors), self.priors.slope_sd(self._information(position), len(predictors)))
+        sd = _shrinkage(predictors) * self.priors.slope_sd(self._information(position), len(predictors))
         margin = chosen.margin(self.table.variables[position], self.table.observed(position))
         return self._regression_block(margin, chosen, [INTERCEPT, *predictors], np.append(INTERCEPT_SD, sd), {})
 
@@ -249,3 +251,7 @@ class Builder:
 def _one_cut(margin: RankMargin) -> bool:
     """Whether nearly all rows are in two ties, which say nothing about the latent's scale."""
     return np.sort(margin.counts)[:-2].sum() < 5 and margin.counts.sum() > 10
+
+
+def _shrinkage(predictors: Sequence[Predictor]) -> np.ndarray:
+    return np.array([predictor.shrinkage for predictor in predictors])

@@ -10,7 +10,7 @@ from bayesimpute.joint.expression import columns_read
 from bayesimpute.joint.terms import Terms
 
 MOST_ROWS = 5000
-ROUNDS = 6
+ROUNDS = 8
 
 
 class Pilot:
@@ -19,7 +19,8 @@ class Pilot:
     It draws nothing, so the model that it selects depends on the data alone.
     """
 
-    def __init__(self, terms: Terms, targets: Sequence[int], predictors: Sequence[Predictor]) -> None:
+    def __init__(self, terms: Terms, targets: Sequence[int], predictors: Sequence[Predictor], start: "Pilot | None" = None) -> None:
+        """`start` is an earlier fit of the same targets, whose filled gaps this one begins from."""
         self.terms = terms
         rows = terms.table.rows
         self.rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
@@ -30,7 +31,7 @@ class Pilot:
         self._columns = [columns_read(term.expr) for term in fitted]
         self.matrix = terms.matrix(fitted, self.rows)
         scores = self.matrix[: len(own)]
-        scores *= self.observed
+        scores[:] = scores * self.observed if start is None else start.matrix[: len(own)]
 
         size, count = self.matrix.shape
         ridge = 1e-4 + (size / count) ** 2

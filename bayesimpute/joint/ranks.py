@@ -13,6 +13,7 @@ from bayesimpute.table.variable import Variable
 
 MOST_KNOTS = 11
 HANDOVER = 1.8
+TURNBULL_ROUNDS = 50
 
 FEWEST_IN_SEGMENT = 5
 FEWEST_LEVELS_TO_INTERPOLATE = 12
@@ -32,18 +33,12 @@ def rank_margin(
 ) -> RankMargin:
     """`limits` are the bounds of the column's gaps, if it has any."""
     levels, counts = np.unique(observed, return_counts=True)
-    unseen = np.empty(0) if limits is None else _unseen_values(levels, *limits)
-    if variable.categorical:
-        reach, unseen = Reach(), np.empty(0)
-    elif len(unseen):
-        reach = Reach(below=True, above=True, between=True)
-    elif len(levels) < FEWEST_LEVELS_TO_INTERPOLATE:
+    if variable.categorical or (limits is None and len(levels) < FEWEST_LEVELS_TO_INTERPOLATE):
         reach = Reach()
-
-    # Bounded gaps that lie where nothing is observed take their place in the ranks.
-    rows = len(observed) + len(unseen)
-    top = np.cumsum(counts) + np.searchsorted(unseen, levels)
-    low, middle, high = special.ndtri(np.array([top - counts, top - counts / 2, top]) / rows)
+    top, mass, rows = (
+        _ranks_among_bounded(levels, counts, *limits) if limits and not variable.categorical else _ranks(counts)
+    )
+    low, middle, high = special.ndtri(np.clip(np.array([top - mass, top - mass / 2, top]) / rows, 0, 1))
     tie_share = 0.0 if variable.categorical else max(0.005, 1.5 / rows)
     tied = counts / rows > tie_share
     spike = counts / rows > max(0.02, 2.5 / rows)
@@ -67,7 +62,15 @@ def rank_margin(
 
     if reach.between:
         tie_share, tied = max(0.02, 2.5 / rows) / 2, spike
-    segments = _segments(curve, levels, counts, unseen, tie_share, bool(tied.all()), reach.between)
+    segments = _segments(
+        curve,
+        levels,
+        counts,
+        (top - np.cumsum(counts), rows - len(observed)),
+        tie_share,
+        bool(tied.all()),
+        reach.between,
+    )
     rounded = whole and (below or above or reach.between)
     return RankMargin(variable.position, curve, segments, tie_share, not reach.between, rounded, levels, counts)
 
@@ -87,21 +90,41 @@ def _spread_out(scores: np.ndarray, gap: float) -> np.ndarray:
     return kept
 
 
-def _unseen_values(levels: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """A stand-in value for each gap whose bounds enclose next to no observed level, ascending."""
+def _ranks(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The rows up to each level, at each level, and in all."""
+    return np.cumsum(counts), counts, counts.sum()
+
+
+def _ranks_among_bounded(
+    levels: np.ndarray, counts: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """`_ranks`, with each gap shared among the values within its bounds by Turnbull's self-consistent estimate."""
+    # Bounds that enclose next to no observed level get a value of their own to stand at.
     inside = np.searchsorted(levels, high, side="left") - np.searchsorted(levels, low, side="right")
-    lone = inside <= len(levels) // 50
-    low, high = low[lone], high[lone]
     spread = levels[-1] - levels[0]
-    low, high = np.where(np.isinf(low), high - spread, low), np.where(np.isinf(high), low + spread, high)
-    return np.sort(((low + high) / 2)[np.isfinite(low + high)])
+    centres = np.clip(
+        (levels[0] + levels[-1]) / 2,
+        low + np.minimum(spread, high - low) / 2,
+        high - np.minimum(spread, high - low) / 2,
+    )
+    support = np.union1d(levels, centres[inside <= len(levels) // 50])
+    place = np.searchsorted(support, levels)
+    first, stop = np.searchsorted(support, low, side="left"), np.searchsorted(support, high, side="right")
+    seen, mass = np.bincount(place, counts, len(support)), np.ones(len(support))
+    for _ in range(TURNBULL_ROUNDS):
+        below = np.append(0, np.cumsum(mass))
+        claims = 1 / (below[stop] - below[first])
+        edges = np.bincount(first, claims, len(below)) - np.bincount(stop, claims, len(below))
+        mass = seen + mass * np.maximum(np.cumsum(edges)[:-1], 0)
+    total = np.cumsum(mass)
+    return total[place], mass[place], total[-1]
 
 
 def _segments(
     curve: Curve,
     levels: np.ndarray,
     counts: np.ndarray,
-    unseen: np.ndarray,
+    bounded: tuple[np.ndarray, float],
     tie_share: float,
     all_tied: bool,
     coarse: bool,
@@ -123,12 +146,12 @@ def _segments(
         candidates = np.union1d(nearest, beside_spike)
 
     # Bounded gaps follow a slope and barely inform it, so a segment full of them needs more observed rows.
-    seen, hidden = np.cumsum(counts), np.searchsorted(unseen, levels)
+    seen, (hidden, all_hidden) = np.cumsum(counts), bounded
     chosen: list[int] = []
     seen_before = hidden_before = 0
     for edge in candidates.tolist():
         enough_before = seen[edge] - seen_before >= max(FEWEST_IN_SEGMENT, min(hidden[edge] - hidden_before, rows / 3))
-        enough_after = rows - seen[edge] >= max(FEWEST_IN_SEGMENT, min(len(unseen) - hidden[edge], rows / 3))
+        enough_after = rows - seen[edge] >= max(FEWEST_IN_SEGMENT, min(all_hidden - hidden[edge], rows / 3))
         if enough_before and enough_after:
             chosen.append(edge)
             seen_before, hidden_before = seen[edge], hidden[edge]

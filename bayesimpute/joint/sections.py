@@ -46,7 +46,7 @@ class Section:
     def add_further_terms(self) -> None:
         if further := further_terms(self.builder, self.pilot, self.targets, self.given):
             self.shared = self._independent(self.shared, further)
-            del self.pilot
+            self.pilot = Pilot(self.builder.terms, self.targets, self.shared, self.pilot)
 
     def add_equation(self, target: int, family: str, further: Sequence[Predictor] = ()) -> None:
         """A block for one column, given the columns before it that matter most."""

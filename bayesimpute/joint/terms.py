@@ -15,6 +15,7 @@ from bayesimpute.joint.rules import Rules
 
 MOST_INDICATORS = 60
 SMOOTH_TERMS = 5
+FURTHER_SD = 0.25
 INTERCEPT = Predictor("Intercept", constant(1), 0.0, 1.0)
 
 
@@ -106,14 +107,19 @@ class Terms:
         shapes = hinges @ np.linalg.svd(hats.T @ hinges, full_matrices=False).Vh.T
         name = self.table.variables[position].name
         return [
-            self.standardise(Term(f"smooth({name})[{k}]", interp(score.expr, Curve(knots, shape))))
+            self.standardise(Term(f"smooth({name})[{k}]", interp(score.expr, Curve(knots, shape))))._replace(
+                shrinkage=FURTHER_SD / k
+            )
             for k, shape in enumerate(shapes.T[:SMOOTH_TERMS], 1)
         ]
 
     def interaction(self, first: int, second: int) -> list[Predictor]:
         """Products of two columns' indicators or normal scores."""
         a, b = ([self.score(at)] if self.is_numeric(at) else self.linear(at) for at in (first, second))
-        return [self.standardise(Term(f"{x.name}:{y.name}", x.standardised * y.standardised)) for x, y in product(a, b)]
+        return [
+            self.standardise(Term(f"{x.name}:{y.name}", x.standardised * y.standardised))._replace(shrinkage=FURTHER_SD)
+            for x, y in product(a, b)
+        ]
 
     def matrix(self, predictors: Iterable[Predictor], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The standardised terms on the rough table, one in each row."""

@@ -40,8 +40,10 @@ def test_latent_normal_models(model):
     columns = {"x": z[0], "a": np.exp(z[1] / 2), "b": np.maximum(z[2], -0.5), "grade": grade, "yes": (z[4] > 0) * 1.0}
     gibbs, nuts = both(with_gaps(rng, columns, complete=["x"]), model)
     assert distance(gibbs, nuts) < 4.5
-    assert gibbs.idata.posterior.to_dataset().isel(chain=0, draw=0).coords.equals(
-        nuts.idata.posterior.to_dataset().isel(chain=0, draw=0).coords
+    assert (
+        gibbs.idata.posterior.to_dataset()
+        .isel(chain=0, draw=0)
+        .coords.equals(nuts.idata.posterior.to_dataset().isel(chain=0, draw=0).coords)
     )
     assert nuts[1].notna().all().all()
 
@@ -81,6 +83,12 @@ def test_bounds_skip_logic_and_a_derived_column_together():
     pay = np.where(works, rng.normal(dose), np.nan)
     y = rng.normal(np.nan_to_num(pay) / 2 + 0.3 * dose**2)
     data = with_gaps(rng, {"works": works * 1.0, "pay": pay, "y": y}).assign(dose=np.where(dose > -1, dose, np.nan))
-    columns = {"pay": bi.Column(when="works == 1"), "dose": bi.Column(bounds=(None, -1)), "square": bi.Column(derive="dose**2")}
-    runs = both(data.assign(square=np.nan), bi.MultivariateNormal(), analysis="y ~ works + pay + square", columns=columns)
+    columns = {
+        "pay": bi.Column(when="works == 1"),
+        "dose": bi.Column(bounds=(None, -1)),
+        "square": bi.Column(derive="dose**2"),
+    }
+    runs = both(
+        data.assign(square=np.nan), bi.MultivariateNormal(), analysis="y ~ works + pay + square", columns=columns
+    )
     assert distance(*runs) < 4.5

@@ -64,7 +64,7 @@ def own_model(y):
     with pm.Model() as model:
         mean = pm.Normal("mean", 0, 100)
         pm.Normal("seen", mean, 2, observed=y.dropna())
-        pm.Normal("unseen", mean, 2, shape=y.isna().sum())
+        pm.Normal("unseen", mean, 2, shape=int(y.isna().sum()))
     return model
 
 
