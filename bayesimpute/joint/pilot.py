@@ -19,7 +19,9 @@ class Pilot:
     It draws nothing, so the model that it selects depends on the data alone.
     """
 
-    def __init__(self, terms: Terms, targets: Sequence[int], predictors: Sequence[Predictor], start: "Pilot | None" = None) -> None:
+    def __init__(
+        self, terms: Terms, targets: Sequence[int], predictors: Sequence[Predictor], start: "Pilot | None" = None
+    ) -> None:
         """`start` is an earlier fit of the same targets, whose filled gaps this one begins from."""
         self.terms = terms
         rows = terms.table.rows

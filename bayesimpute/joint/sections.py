@@ -128,7 +128,11 @@ def latent_blocks(section: Section, check_fit: bool = False) -> list[Block]:
         section.add_equation(target, section.family(target))
     section.add_joint([at for at in joint if at not in moved])
     for target in moved:
-        curved = [pair.earlier for pair in pairs if pair.later == target and builder.terms.is_numeric(pair.earlier)]
+        curved = [
+            pair.earlier
+            for pair in pairs
+            if pair.later == target and pair.curved and builder.terms.is_numeric(pair.earlier)
+        ]
         section.add_equation(target, "transformed", [term for at in curved for term in builder.terms.smooth(at)])
     for target in skipped:
         section.add_equation(target, section.family(target))

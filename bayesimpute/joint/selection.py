@@ -19,14 +19,23 @@ MOST_MISFITS = 6
 # The share of a column's residual variance that terms must explain. A test alone flags everything in a large table.
 LEAST_GAIN = 0.005
 LEAST_MISFIT = 0.02
+LEAST_SKEWNESS = 1.0
+# A partial correlation of normal scores.
+LEAST_RELATION = 0.17
+
+Pair = tuple[float, int, int]
 
 
 class Misfit(NamedTuple):
-    """`later` depends on `earlier` in a way that one normal dependence cannot express."""
+    """`later` may depend on `earlier` in a way that one normal dependence cannot express.
 
+    `share` is what the curve or the relation explains. Only a `curved` pair needs smooth terms.
+    """
+
+    curved: bool
+    share: float
     earlier: int
     later: int
-    share: float
 
 
 def further_terms(builder: Builder, pilot: Pilot, targets: Sequence[int], given: Sequence[int]) -> list[Predictor]:
@@ -56,32 +65,60 @@ def further_terms(builder: Builder, pilot: Pilot, targets: Sequence[int], given:
 
 def misfits(builder: Builder, pilot: Pilot, targets: Sequence[int], joint: Sequence[int]) -> list[Misfit]:
     """The worst pairs among the `joint` columns, judged on the rows where both are observed."""
+    if len(joint) < 2:
+        return []
+    rank = {at: chain_rank(builder, at) for at in joint}
+    found: dict[tuple[int, int], Misfit] = {}
+    for curved, pairs in (
+        (False, _skewed_pairs(builder, pilot, joint)),
+        (True, _curved_pairs(builder, pilot, targets, joint)),
+    ):
+        for share, *pair in sorted(pairs):
+            earlier, later = sorted(pair, key=rank.__getitem__)
+            if builder.terms.is_numeric(later):
+                found[earlier, later] = Misfit(curved, share, earlier, later)
+    worst = sorted(found.values(), reverse=True)[:MOST_MISFITS]
+    for curved, share, earlier, later in worst:
+        name = builder.table.variables[earlier].name
+        if curved:
+            builder.note(later, f"given an equation of its own, smooth in {name}", _explains(share))
+        else:
+            builder.note(later, f"given an equation of its own, which reads {name}", "they are related and skewed")
+    return worst
+
+
+def _curved_pairs(builder: Builder, pilot: Pilot, targets: Sequence[int], joint: Sequence[int]) -> list[Pair]:
     terms = builder.terms
     groups = {at: terms.flexible(at) + terms.smooth(at) if terms.is_numeric(at) else terms.linear(at) for at in joint}
     groups = {at: [term for term in group if term is not terms.score(at)] for at, group in groups.items()}
     read = [at for at in joint if len(groups[at]) > 1]
-    if len(joint) < 2 or not read:
+    if not read:
         return []
     evidence, share = _misfit(builder, pilot, [groups[at] for at in read])
     evident = (evidence > _threshold(evidence.size, 0.02)) & (share > LEAST_MISFIT)
-    found: dict[tuple[int, ...], float] = {}
-    for k, j in np.argwhere(evident):
-        pair = tuple(sorted((read[k], targets[j]), key=lambda at: chain_rank(builder, at)))
-        if read[k] != targets[j] and targets[j] in joint and terms.is_numeric(pair[1]):
-            found[pair] = max(found.get(pair, 0), share[k, j])
-    worst = [Misfit(a, b, found[a, b]) for a, b in sorted(found, key=lambda pair: -found[pair])[:MOST_MISFITS]]
-    for misfit in worst:
-        earlier = builder.table.variables[misfit.earlier].name
-        builder.note(misfit.later, f"given an equation of its own, smooth in {earlier}", _explains(misfit.share))
-    return worst
+    return [(share[k, j], read[k], targets[j]) for k, j in np.argwhere(evident) if read[k] != targets[j] in joint]
+
+
+def _skewed_pairs(builder: Builder, pilot: Pilot, joint: Sequence[int]) -> list[Pair]:
+    """A few extreme rows decide a slope between skewed columns, too few for a test to see a misfit there."""
+    numeric = [at for at in joint if builder.terms.is_numeric(at)]
+    pairs = []
+    for at in numeric:
+        if _skewness(builder, at) > LEAST_SKEWNESS:
+            least, related = LEAST_RELATION + builder.seen(at) ** -0.5, pilot.relevance([at])
+            pairs += [(related[other] ** 2, at, other) for other in numeric if other != at and related[other] > least]
+    return pairs
 
 
 def chain_rank(builder: Builder, position: int) -> tuple[bool, float, int]:
     """Categories come first in a chain, and then the most skewed columns."""
-    terms = builder.terms
-    if not terms.is_numeric(position):
-        return False, 0.0, position
-    return True, -abs(float(np.mean(terms.values(terms.linear(position)[0].standardised) ** 3))), position
+    numeric = builder.terms.is_numeric(position)
+    return numeric, -_skewness(builder, position) if numeric else 0.0, position
+
+
+def _skewness(builder: Builder, position: int) -> float:
+    values = builder.terms.values(builder.terms.linear(position)[0].standardised)
+    return abs(float(np.mean(values * values * values)))
 
 
 def strongest(pilot: Pilot, targets: Sequence[int], columns: Sequence[int], count: int) -> list[int]:
