@@ -1,6 +1,7 @@
 """Extend a margin beyond the observed values."""
 
 import numpy as np
+from scipy import special
 
 from bayesimpute.joint.expression import Curve
 
@@ -26,20 +27,24 @@ def tail(
     """The curve beyond level number `start` on one side (−1 or +1), ascending.
 
     The outer half of the observed values picks the power of the value that is straightest in the score.
-    That line continues from the level, steeply enough to reach the outermost one near its own score,
-    and bends away from an evident bound instead of crossing it.
+    The line takes its slope from the values near its start, as the margin's end segment does, and is
+    steep enough to reach the outermost one. It bends away from an evident bound instead of crossing it.
     """
     floor, ceiling = bounds
     outward, end = slice(None, None, side), -(side > 0)
-    outer = np.cumsum(counts[outward]) > counts.sum() / 2
-    outer[-3:] = True
-    outer = outer[outward]
     powers = POWERS if floor == 0 else POWERS[:1]
     powered = np.sign(levels) * np.abs(levels) ** powers[:, None]
-    covariance = np.cov(scores[outer], powered[:, outer], fweights=counts[outer])
-    best = np.argmax(covariance[0, 1:] / np.sqrt(np.diag(covariance)[1:]))
+    further_out = (counts.sum() - np.cumsum(counts[outward]))[outward]
+
+    def covariance(rows: float) -> np.ndarray:
+        outer = further_out < max(rows, np.sort(further_out)[:3].max() + 1)
+        return np.cov(scores[outer], powered[:, outer], fweights=counts[outer])
+
+    rows, beyond = counts.sum(), special.ndtr(-side * scores[start])
+    half, near = covariance(rows / 2), covariance(max(12, rows * np.clip(3 * beyond, 0.02, 0.7)))
+    best = np.argmax(half[0, 1:] / np.sqrt(np.diag(half)[1:]))
     to_outermost = (powered[best, end] - powered[best, start]) / (scores[end] + side - scores[start])
-    line = powered[best, start] + side * REACH * max(covariance[0, 1 + best] / covariance[0, 0], to_outermost)
+    line = powered[best, start] + side * REACH * max(near[0, 1 + best] / near[0, 0], to_outermost)
     values = np.sign(line) * np.abs(line) ** (1 / powers[best])
 
     bound = floor if side < 0 else ceiling
