@@ -30,6 +30,7 @@ from .pooling.nested import pool_likelihood_ratio as pool_likelihood_ratio
 from .pooling.posterior import pool_posteriors as pool_posteriors
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
+from .pooling.survival import pool_survival as pool_survival
 from .sampling.step import GibbsStep as GibbsStep
 from .studies.amputation import ampute as ampute
 from .studies.comparison import Comparison as Comparison
@@ -39,6 +40,8 @@ from .studies.methods import fill as fill
 from .studies.methods import methods as methods
 from .studies.performance import Study as Study
 from .studies.scoring import score as score
+from .studies.sensitivity import Sensitivity as Sensitivity
+from .studies.sensitivity import sensitivity as sensitivity
 from .studies.simulation import simulate as simulate
 from .table.column import Column as Column
 from .table.reading import read as read

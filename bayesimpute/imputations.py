@@ -239,10 +239,13 @@ class Imputations(Sequence[pd.DataFrame]):
         return summarise_draws(self.audit.draws[..., list(terms)], list(terms.values()))
 
     def _warn_of_lacking_terms(self, analysis: Analysis) -> None:
-        if callable(analysis) or not self.plan.blocks:
+        plan, table = self.plan, self.table
+        if plan.groups:
+            plan, table = plan.groups[0].plan, table.view(plan.groups[0].rows)
+        if callable(analysis) or not plan.blocks:
             return
         formula = as_equation(analysis).formula
-        if lacking := lacking_terms(formula, self.plan, self.table):
+        if lacking := lacking_terms(formula, plan, table):
             warn(
                 f"The imputation model lacked {', '.join(lacking)}, which can bias the estimates towards zero. "
                 f"Impute again with analysis={formula!r}."

@@ -13,7 +13,7 @@ from bayesimpute.joint.equation import as_equations
 from bayesimpute.models.base import Analyses, Columns, JointModel
 from bayesimpute.models.copula import Copula
 from bayesimpute.sampling.chain import Sampler
-from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.sampling.choice import sampler_for
 from bayesimpute.sampling.run import Run
 from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.table import Table
@@ -30,6 +30,8 @@ def impute(
     *,
     analysis: Analyses = None,
     columns: Columns = None,
+    by: "Hashable | None" = None,
+    selection: Analyses = None,
     m: int | Literal["auto"] = 40,
     seed: int | np.random.Generator | None = None,
     sampler: Literal["gibbs", "nuts"] = "gibbs",
@@ -41,7 +43,8 @@ def impute(
 ) -> Imputations:
     """Draw `m` completed tables from the posterior of a joint model, and audit the chains.
 
-    Gaps are taken to be missing at random given the columns in the model.
+    Gaps are taken to be missing at random given the columns in the model, unless a column has a
+    shift or a selection model.
 
     Parameters
     ----------
@@ -55,6 +58,11 @@ def impute(
         their interactions and curves survive imputation.
     columns
         What you know about particular columns, as ``{name: Column(...)}``.
+    by
+        A complete column, such as a trial's arm. Each of its values gets a separate model.
+    selection
+        Equations such as ``Equation("missing(y) ~ y + x", priors={"y": Normal(0.5, 0.1)})``: logistic
+        regressions for gaps that depend on the unseen value.
     m
         The number of imputations. ``"auto"`` adds to the usual 40 until the Monte Carlo error of
         `analysis` is small: 5% of each standard error, and a tenth of it in each estimate.
@@ -92,19 +100,16 @@ def impute(
     seed = _whole_seed(seed)
 
     engine: Sampler
+    structure = {"by": by, "selection": selection}
     model = Copula(check_fit=True) if model is None else model
     if isinstance(model, JointModel):
         if latents is not None:
             raise DataError("latents applies only to your own pymc.Model. Leave it out.")
-        model = model.for_data(data, analysis=analysis, columns=columns)
+        model = model.for_data(data, analysis=analysis, columns=columns, **structure)
         assert model.fixed is not None
         plan, table = model.fixed
         with workers.single_blas_thread():
-            engine = Gibbs(plan, table)
-        if sampler == "nuts" and plan.blocks:
-            from bayesimpute.sampling.nuts import Nuts
-
-            engine = Nuts(engine)
+            engine = sampler_for(plan, table, nuts=sampler == "nuts")
     else:
         from bayesimpute.sampling.own_model import OwnModel
 
@@ -113,6 +118,9 @@ def impute(
                 "analysis cannot change your own pymc.Model. Write it into the model, and leave it out here."
             )
         table = Table(data, columns)
+        stated = [name for name, value in structure.items() if value is not None]
+        if stated := stated + ["shift" for variable in table.variables if variable.rule.shift is not None]:
+            raise DataError(f"{stated[0]} cannot change your own pymc.Model. Write it into the model instead.")
         engine = OwnModel(model, table, latents or {})
         plan = engine.plan
 

@@ -9,6 +9,7 @@ import numpy as np
 from bayesimpute.joint.expression import Expr, columns_read
 from bayesimpute.joint.families import Family
 from bayesimpute.joint.margins import FixedMargin, Margin
+from bayesimpute.joint.structure import Structure
 from bayesimpute.table.events import Event
 
 
@@ -56,7 +57,7 @@ class RegressionBlock:
     """One column given its predictors.
 
     The parameters are the coefficients of each linear predictor in turn, then the family's extras.
-    Their prior is multivariate normal.
+    Their prior is multivariate normal. An `outcome` replaces the column by a function of the table as given.
     """
 
     name: str
@@ -65,9 +66,27 @@ class RegressionBlock:
     family: Family
     prior_mean: np.ndarray
     prior_precision: np.ndarray
+    outcome: Expr | None = None
 
 
 Block = LatentBlock | RegressionBlock
+
+
+class Shift(NamedTuple):
+    """Each imputation adds one draw of Normal(mean, sd) to a column's gaps where `rows` is 1."""
+
+    position: int
+    mean: float
+    sd: float
+    rows: Expr
+
+
+class Group(NamedTuple):
+    """A mask of rows, and the plan for the table of those rows."""
+
+    label: str
+    rows: np.ndarray
+    plan: "Plan"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +109,10 @@ class Plan:
         The blocks that are the user's own equations or analyses.
     exact_analyses
         The block of each analysis whose stored draws are its posterior, by `analysis_key`.
+    selections
+        Regressions of whether a column is missing. They may read any column.
+    groups
+        The separate models, if there are any. The plan then has no blocks of its own.
     """
 
     blocks: tuple[Block, ...]
@@ -100,6 +123,10 @@ class Plan:
     stated: tuple[int, ...] = ()
     exact_analyses: dict[str, int] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
+    structure: Structure = Structure()
+    shifts: tuple[Shift, ...] = ()
+    selections: tuple[RegressionBlock, ...] = ()
+    groups: tuple[Group, ...] = ()
 
     @property
     def modelled(self) -> list[int]:

@@ -140,7 +140,7 @@ class Builder:
                     f"A learnt margin needs an ordered outcome, an intercept and no priors: {equation.formula!r}."
                 )
             margin = self.learnt_margin(position, Pilot(self.terms, [position], slopes))
-            return self.latent_block([margin], slopes, self._weak_sd(slopes, position, 5))
+            return self.latent_block([margin], slopes, self.weak_sd(slopes, position, 5))
 
         family = self._family(position, name)
         fixed = self._outcome_margin(equation, family, position, outcome)
@@ -148,11 +148,26 @@ class Builder:
             fixed = standardised(fixed, self.table.observed(position))
             if not has_intercept:
                 fixed = replace(fixed, centre=0.0, scale=float(np.hypot(fixed.centre, fixed.scale)))
-        sd = self._weak_sd(slopes, position, 5 if isinstance(family, Gaussian) else 2.5)
+        sd = self.weak_sd(slopes, position, 5 if isinstance(family, Gaussian) else 2.5)
         if name in ("normal", "lognormal") and has_intercept and not equation.priors:
             return self.latent_block([fixed], slopes, sd)
         sd = np.append([INTERCEPT_SD] * has_intercept, sd)
         return self._regression_block(fixed, family, predictors, sd, dict(equation.priors))
+
+    def given_outcome(
+        self,
+        name: str,
+        outcome: Expr,
+        margin: FixedMargin,
+        family: Family,
+        predictors: Sequence[Predictor],
+        sd: Sequence[float],
+        own: dict[str, Normal],
+    ) -> RegressionBlock:
+        """A regression whose outcome is a function of the table as given."""
+        return replace(
+            self._regression_block(margin, family, predictors, np.array(sd), own), name=name, outcome=outcome
+        )
 
     def _outcome_margin(self, equation: Equation, family: Family, position: int, outcome: Expr) -> FixedMargin:
         variable, observed = self.table.variables[position], self.table.observed(position)
@@ -224,7 +239,7 @@ class Builder:
         counts = np.unique(self.table.observed(position), return_counts=True)[1]
         return int(min(counts.sum(), 4 * (counts.sum() - counts.max()) / (len(counts) - 1)))
 
-    def _weak_sd(self, slopes: Sequence[Predictor], position: int, sd: float) -> np.ndarray:
+    def weak_sd(self, slopes: Sequence[Predictor], position: int, sd: float) -> np.ndarray:
         """Wider for a term that the others nearly repeat, such as age beside its square, whose slope can be large."""
         rows = self.seen(position)
         if self.priors.coefficient_sd or 3 * len(slopes) > rows:

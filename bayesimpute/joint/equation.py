@@ -37,10 +37,13 @@ class Equation:
         Such as ``"y ~ x * group + I(x**2)"``.
     family
         ``"normal"``, ``"lognormal"``, ``"student"``, ``"transformed"`` (normal with a learnt margin),
-        ``"bernoulli"``, ``"ordinal"``, ``"nominal"``, ``"poisson"``, ``"negbinomial"``, ``"twopart"``
-        or ``"beta"``. By default it follows from the outcome's kind.
+        ``"bernoulli"``, ``"ordinal"``, ``"nominal"``, ``"poisson"``, ``"negbinomial"``, ``"twopart"``,
+        ``"beta"`` or ``"cox"``. By default it follows from the outcome's kind.
     priors
         Normal priors by the name of a term or of a family's parameter, in the data's units.
+    event
+        For ``"cox"``, whose outcome is a time: the column that is 1 for an event and 0 for right
+        censoring, or a condition such as ``"status == 2"``.
 
     Examples
     --------
@@ -51,10 +54,13 @@ class Equation:
     family: str | None = None
     _: KW_ONLY
     priors: Mapping[str, Normal] = field(default_factory=dict)
+    event: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str) or "~" not in self.formula:
             raise DataError(f"Expected a formula such as 'y ~ x + z', not {self.formula!r}.")
+        if (self.family == "cox") != (self.event is not None):
+            raise DataError("family='cox' and event go together, as in Equation('time ~ x', 'cox', event='died').")
         for name, prior in self.priors.items():
             if not isinstance(prior, Normal):
                 raise DataError(f"The prior of {name!r} must be a bayesimpute.Normal(mean, sd), not {prior!r}.")

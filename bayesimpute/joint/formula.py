@@ -17,6 +17,7 @@ from patsy.builtins import C
 from patsy.tokens import normalize_token_spacing
 
 from bayesimpute.errors import DataError
+from bayesimpute.joint.equation import Equation
 from bayesimpute.joint.expression import Expr, columns_read, constant, total
 from bayesimpute.joint.parsing import Factor, Reader
 from bayesimpute.joint.splines import Basis
@@ -54,6 +55,18 @@ def read_expression(text: str, table: Table) -> Expr:
     if not isinstance(text, str):
         raise DataError(f"Expected an expression in quotes, such as 'age >= 18', not {text!r}.")
     return Reader(table).number(text)
+
+
+def check_events(status: np.ndarray, equation: Equation) -> np.ndarray:
+    """The mask of the rows whose time is that of an event."""
+    if not np.isin(status, (0, 1)).all():
+        raise DataError(
+            f"The event {equation.event!r} must be 1 for an event and 0 for censoring, but it takes the values "
+            f"{np.unique(status)[:5].tolist()}. Name the event with a condition, such as event='{equation.event} == 2'."
+        )
+    if not status.any():
+        raise DataError(f"No row has the event {equation.event!r}, so there is no hazard to model.")
+    return status == 1
 
 
 def read_outcome(formula: str, reader: Reader) -> tuple[str, Expr | Factor]:

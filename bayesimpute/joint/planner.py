@@ -15,10 +15,14 @@ from bayesimpute.joint.blocks import Block, Plan, Predictor
 from bayesimpute.joint.builder import MOST_LEVELS, Builder
 from bayesimpute.joint.equation import Equation
 from bayesimpute.joint.expression import Expr, columns_read
-from bayesimpute.joint.formula import Term, read_formula
+from bayesimpute.joint.formula import Term, read_expression, read_formula
+from bayesimpute.joint.groups import plan_by_group
+from bayesimpute.joint.not_at_random import read_selections, read_shifts, selection_blocks
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.rules import Rules, in_order
 from bayesimpute.joint.sections import Section
+from bayesimpute.joint.structure import Structure
+from bayesimpute.joint.survival import cox_block
 from bayesimpute.joint.terms import INTERCEPT
 from bayesimpute.table.table import Table
 
@@ -35,6 +39,7 @@ class Link:
     outcome: Expr
     terms: tuple[Term, ...]
     sources: tuple[Equation, ...]
+    event: Expr | None = None
 
 
 def make_plan(
@@ -44,14 +49,32 @@ def make_plan(
     analyses: Sequence[Equation],
     fill_section: Callable[[Section], list[Block]],
     flexible: bool,
+    structure: Structure,
+    whole: Table | None = None,
 ) -> Plan:
-    """`fill_section` supplies the blocks of the columns that have no equation."""
-    links = _read_links([*equations, *analyses], table)
-    named = set(links).union(*(columns_read(*(term.expr for term in link.terms)) for link in links.values()))
+    """`fill_section` supplies the blocks of the columns that have no equation.
+
+    If `table` is one group of rows, formulas are read against the `whole` table.
+    """
+    if structure.by is not None and whole is None:
+        return plan_by_group(
+            table,
+            structure,
+            lambda part: make_plan(part, priors, equations, analyses, fill_section, flexible, structure, table),
+        )
+    links = _read_links([*equations, *analyses], whole or table)
+    selections = read_selections(structure.selection, whole or table)
+    selected_on = columns_read(*(term.expr for _, terms in selections.values() for term in terms))
+    statuses = columns_read(*(link.event for link in links.values() if link.event is not None))
+    named = set(links).union(
+        selected_on, statuses, *(columns_read(*(term.expr for term in link.terms)) for link in links.values())
+    )
     rules = Rules(table, named)
     usable = set(rules.usable)
     reads = {at: _inputs(link, rules) & usable for at, link in links.items()}
-    builder = Builder(rules, priors, set().union(*reads.values()))
+    builder = Builder(rules, priors, selected_on.union(*reads.values()))
+    if whole is not None:
+        links = {at: replace(link, terms=_varying(link.terms, builder)) for at, link in links.items()}
     incomplete = {at for at in usable if table.missing[at].any() or at in rules.conditions}
 
     def section(targets: set[int], given: set[int], required: Sequence[Predictor] = ()) -> list[Block]:
@@ -75,17 +98,27 @@ def make_plan(
         predictors = _predictors(link, builder)
         if not any(source in equations for source in link.sources):
             # With several analyses, or skip logic, an outcome must also depend on what its formula leaves out.
-            omitted = earlier - _direct_inputs(link, rules)
+            omitted = earlier - _direct_inputs(link, rules) - (statuses if link.event is not None else set())
             predictors += [term for at in sorted(omitted) for term in builder.terms.linear(at)]
         family = link.equation.family_for(table.variables[position].kind)
-        if family in PLAIN_FAMILIES and not ({position} | reads[position]) & rules.conditions.keys():
+        if (
+            family in PLAIN_FAMILIES
+            and whole is None
+            and len(predictors) > 1
+            and not ({position} | reads[position]) & rules.conditions.keys()
+        ):
             own = [
                 source for source in link.sources if len(read_formula(source.formula, table).terms) == len(predictors)
             ]
             exact |= {
                 analysis_key(s): len(blocks) for s in own if s.family_for(table.variables[position].kind) == family
             }
-        blocks.append(builder.users_equation(link.equation, position, link.outcome, predictors))
+        if link.event is None:
+            blocks.append(builder.users_equation(link.equation, position, link.outcome, predictors))
+        else:
+            slopes = [term for term in predictors if term is not INTERCEPT]
+            blocks.append(cox_block(builder, link.equation, link.outcome, link.event, slopes))
+            earlier |= columns_read(link.event) & usable
         earlier.add(position)
 
     rest = usable - earlier
@@ -98,6 +131,7 @@ def make_plan(
             f"Column {table.variables[position].name!r} cannot take a prior for its mean. That needs a numeric "
             "column with gaps, in a MultivariateNormal or a RegressionChain."
         )
+    shifts, missingness = read_shifts(rules), selection_blocks(builder, selections)
     events = tuple(dict.fromkeys([*table.events, *rules.events, *builder.events]))
     return Plan(
         tuple(blocks),
@@ -106,8 +140,11 @@ def make_plan(
         rules.order,
         tuple(sorted(rules.filled)),
         stated_blocks,
-        exact,
+        {} if shifts else exact,
         events,
+        structure,
+        shifts,
+        missingness,
     )
 
 
@@ -125,13 +162,21 @@ def _read_links(equations: Sequence[Equation], table: Table) -> dict[int, Link]:
                 f"The outcome of {equation.formula!r} must come from one column. Store it as its own column."
             )
         link = Link(equation, min(outcomes), regression.outcome, regression.terms, (equation,))
+        if equation.event is not None:
+            event = read_expression(equation.event, table)
+            terms = tuple(term for term in link.terms if not columns_read(term.expr) & columns_read(event))
+            link = replace(link, terms=terms, event=event)
         links[link.position] = _merged(links[link.position], link) if link.position in links else link
     return links
 
 
 def _merged(first: Link, second: Link) -> Link:
     a, b = first.equation, second.equation
-    if a.formula.split("~")[0].strip() != b.formula.split("~")[0].strip() or len({a.family, b.family} - {None}) > 1:
+    if (
+        a.event != b.event
+        or a.formula.split("~")[0].strip() != b.formula.split("~")[0].strip()
+        or len({a.family, b.family} - {None}) > 1
+    ):
         raise DataError(f"{a.formula!r} and {b.formula!r} model one outcome in two ways. Impute for each separately.")
     terms = {frozenset(term.name.split(":")): term for term in reversed(first.terms + second.terms)}
     ordered = sorted(
@@ -139,7 +184,7 @@ def _merged(first: Link, second: Link) -> Link:
         key=lambda t: t.name != "Intercept",
     )
     equation = replace(a, family=a.family or b.family, priors={**b.priors, **a.priors})
-    return Link(equation, first.position, first.outcome, tuple(ordered), first.sources + second.sources)
+    return replace(first, equation=equation, terms=tuple(ordered), sources=first.sources + second.sources)
 
 
 def _inputs(link: Link, rules: Rules) -> set[int]:
@@ -159,6 +204,16 @@ def _direct_inputs(link: Link, rules: Rules) -> set[int]:
 def _predictors(link: Link, builder: Builder) -> list[Predictor]:
     centred = link.terms[0].name == "Intercept"
     return [INTERCEPT] * centred + [builder.terms.standardise(term, centred) for term in link.terms[centred:]]
+
+
+def _varying(terms: Sequence[Term], builder: Builder) -> tuple[Term, ...]:
+    """The terms that earlier ones do not repeat within a group, as its own indicator repeats the intercept."""
+    design = builder.terms.matrix([builder.terms.standardise(term, centred=False) for term in terms])
+    kept: list[int] = []
+    for k in range(len(terms)):
+        if np.linalg.matrix_rank(design[[*kept, k]]) > len(kept):
+            kept.append(k)
+    return tuple(terms[k] for k in kept)
 
 
 def _can_inform(builder: Builder, position: int) -> bool:

@@ -18,8 +18,15 @@ def describe_plan(plan: Plan, table: Table) -> str:
         f"{v.name} ({v.kind}{f', {gaps[v.position]} gaps' if gaps[v.position] else ''})" for v in table.variables
     ]
     lines = [_listed("Columns", columns, "")]
-    for number, block in enumerate(plan.blocks, 1):
-        lines += _block_lines(number, block, table)
+    for label, part in [(group.label, group.plan) for group in plan.groups] or [("", plan)]:
+        lines += [f"Where {label}"] * bool(label)
+        for number, block in enumerate((*part.blocks, *part.selections), 1):
+            lines += _block_lines(number, block, table)
+    for shift in plan.shifts:
+        variable = table.variables[shift.position]
+        amount = f"Normal({shift.mean:g}, {shift.sd:g})" if shift.sd else f"{shift.mean:g}"
+        rows = f" where {variable.rule.shift_when}" if variable.rule.shift_when else ""
+        lines.append(f"Shift: {amount} is added to the gaps of {variable.name}{rows}")
     if plan.events:
         lines += ["Decisions", *(f"  {event}" for event in plan.events)]
     return "\n".join(lines)
@@ -39,6 +46,7 @@ def _block_lines(number: int, block: Block, table: Table) -> list[str]:
             priors.append(f"margins Dirichlet, worth {block.margin_rows:g} rows")
     else:
         title = f"{block.family.name} regression"
+        outcomes = outcomes if block.outcome is None else [block.name]
         priors = [f"normal, with standard deviations {_range(np.sqrt(np.diag(np.linalg.inv(block.prior_precision))))}"]
     return [
         f"Block {number}: {title}",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from bayesimpute.joint.planner import make_plan
 from bayesimpute.joint.printing import describe_plan
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.sections import Section
+from bayesimpute.joint.structure import Structure
 from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.column import Column
 from bayesimpute.table.table import Table
@@ -48,15 +49,23 @@ class JointModel(ABC):
     def _equations(self) -> Sequence[Equation]:
         return ()
 
-    def for_data(self, data: pd.DataFrame, *, analysis: Analyses = None, columns: Columns = None) -> Self:
-        """The model as `impute` would fit it to this table. Print it to see each block and prior."""
+    def for_data(
+        self, data: pd.DataFrame, *, analysis: Analyses = None, columns: Columns = None, **structure: Any
+    ) -> Self:
+        """The model as `impute` would fit it to this table. Print it to see each block and prior.
+
+        The further keywords are those of `impute` that describe the rows and the gaps, such as `by`.
+        """
         table = Table(data, columns)
+        known = Structure(**structure | {"selection": tuple(as_equations(structure.get("selection")))})
         with Workers.single_blas_thread():
-            plan = make_plan(table, self.priors, self._equations(), as_equations(analysis), self._blocks, self.flexible)
+            plan = make_plan(
+                table, self.priors, self._equations(), as_equations(analysis), self._blocks, self.flexible, known
+            )
         return replace(self, fixed=(plan, table))
 
     def to_pymc(
-        self, data: pd.DataFrame | None = None, *, analysis: Analyses = None, columns: Columns = None
+        self, data: pd.DataFrame | None = None, *, analysis: Analyses = None, columns: Columns = None, **structure: Any
     ) -> "pm.Model":
         """The same model as a PyMC graph.
 
@@ -67,9 +76,13 @@ class JointModel(ABC):
         from bayesimpute.sampling.gibbs import Gibbs
         from bayesimpute.sampling.graph import build_graph
 
-        fixed = self.fixed if data is None else self.for_data(data, analysis=analysis, columns=columns).fixed
+        fixed = (
+            self.fixed if data is None else self.for_data(data, analysis=analysis, columns=columns, **structure).fixed
+        )
         if fixed is None:
             raise DataError("to_pymc needs the table to model. Pass a DataFrame.")
+        if fixed[0].groups:
+            raise DataError("With by, each group has a graph of its own. Call to_pymc on the rows of one group.")
         return build_graph(Gibbs(*fixed))
 
     def __repr__(self) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation
+from bayesimpute.joint.equation import Equation, as_equation
+from bayesimpute.pooling.cox import CoxDesign
 from bayesimpute.pooling.design import Design, in_table
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.foreign import read_fit
@@ -72,7 +73,7 @@ def pool_analysis(
     if callable(analysis):
         refuse_options(options)
         return combine(each_table(tables, lambda frame: read_fit(analysis(frame))), df_complete)
-    design, frames = prepare(tables, analysis, columns=columns, **options)
+    design, frames = prepare(tables, analysis, any_model=True, columns=columns, **options)
     pooled = combine(each_table(frames, design.fit), df_complete, design.title)
     unused = ("Rubin's rules ignore the equation's priors; posterior_summary uses them.",) * bool(
         design.equation.priors
@@ -88,14 +89,26 @@ def fit_analysis(data: pd.DataFrame, analysis: Analysis, *, columns: Any = None,
     if callable(analysis):
         refuse_options(options)
         return read_fit(analysis(data))
-    return Design(analysis, data, columns=columns, **options).fit(data)
+    return design_class(analysis)(analysis, data, columns=columns, **options).fit(data)
 
 
-def prepare(tables: Iterable[pd.DataFrame], analysis: Any, **options: Any) -> tuple[Design, Iterator[pd.DataFrame]]:
-    """Read a formula against the first table, and return all the tables, that one included."""
+def design_class(analysis: str | Equation) -> type[Design]:
+    return CoxDesign if as_equation(analysis).family == "cox" else Design
+
+
+def prepare(
+    tables: Iterable[pd.DataFrame], analysis: Any, any_model: bool = False, **options: Any
+) -> tuple[Design, Iterator[pd.DataFrame]]:
+    """Read a formula against the first table, and return all the tables, that one included.
+
+    `any_model` admits those whose likelihood is not a sum over rows, and which offer only `Design.fit`.
+    """
+    kind = design_class(analysis)
+    if kind is not Design and not any_model:
+        raise DataError("This does not apply to a Cox or mixed model. Use pool, with its contrast and test.")
     first, frames = peek(_checked(tables))
     options["table"] = options.get("table") or getattr(tables, "table", None)
-    return Design(analysis, first, **options), frames
+    return kind(analysis, first, **options), frames
 
 
 def peek[T](items: Iterator[T]) -> tuple[T, Iterator[T]]:

@@ -61,8 +61,11 @@ def summarise_posterior(
     if callable(analysis):
         refuse_options(options)
         return _summarise_function(tables, analysis, chains, rng)
-    design, frames = prepare(tables, analysis, columns=columns, table=table, **options)
-    summary = _summarise_formula(frames, design, chains, rng)
+    design, frames = prepare(tables, analysis, any_model=True, columns=columns, table=table, **options)
+    if type(design) is Design:
+        summary = _summarise_formula(frames, design, chains, rng)
+    else:
+        summary = _summarise_function(frames, design.fit, chains, rng)
     summary.attrs["notes"] = design.notes()
     return summary
 

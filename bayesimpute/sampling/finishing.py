@@ -1,18 +1,36 @@
-"""From the drawn gaps to one imputation: bounds, rounding, derived columns and skip logic."""
+"""From the drawn gaps to one imputation: shifts, bounds, rounding, derived columns and skip logic."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from bayesimpute.joint.blocks import Plan
+from bayesimpute.joint.blocks import Plan, Shift
 from bayesimpute.joint.expression import evaluate
 from bayesimpute.joint.rules import gap_limits
 from bayesimpute.table.table import Fills, Table
+
+
+def shifted(shifts: Sequence[Shift], table: Table, drawn: Fills, rng: np.random.Generator) -> Fills:
+    """Whole numbers are rounded at random, which keeps a shift of less than one on average."""
+    if not shifts:
+        return drawn
+    columns, moved = table.values.copy(), dict(drawn)
+    for position, values in drawn.items():
+        columns[position, table.missing[position]] = values
+    for position, mean, sd, rows in shifts:
+        variable = table.variables[position]
+        amounts = (mean + sd * rng.standard_normal()) * np.broadcast_to(evaluate(rows, columns), table.rows)
+        amounts = amounts[table.missing[position]]
+        values = drawn[position] + (np.floor(amounts + rng.random(len(amounts))) if variable.whole else amounts)
+        moved[position] = np.maximum(values, 0) if variable.kind == "count" else values
+    return moved
 
 
 def finish(plan: Plan, table: Table, drawn: Fills) -> Fills:
     fills = {}
     for position, values in drawn.items():
         if (limits := gap_limits(table, position)) is not None:
-            values = np.clip(values, *limits)  # rounding error only
+            values = np.clip(values, *limits)  # rounding error, or a shift
         fills[position] = np.rint(values) if table.variables[position].whole else values
     if plan.computed or plan.conditions:
         _apply_rules(plan, table, fills)

@@ -18,12 +18,13 @@ from bayesimpute.kernels import interpreter, latent, trace
 from bayesimpute.sampling.assembler import Assembler
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
 from bayesimpute.sampling.chain import Snapshot
-from bayesimpute.sampling.finishing import finish
+from bayesimpute.sampling.finishing import finish, shifted
 from bayesimpute.sampling.latent_layout import lists
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.lattice import Latents, add_lattice_move
 from bayesimpute.sampling.regression_sampler import RegressionSampler
 from bayesimpute.sampling.roles import assign_roles
+from bayesimpute.sampling.selection_sampler import SelectionSampler
 from bayesimpute.sampling.workspace import State, Workspace
 from bayesimpute.table.table import Table
 
@@ -45,6 +46,7 @@ class Gibbs:
             else RegressionSampler(block, self.workspace, self.roles)
             for block in plan.blocks
         ]
+        self.blocks += [SelectionSampler(block, self.workspace, self.roles) for block in plan.selections]
         self.gap_columns = [
             (block, j) for block in self.blocks for j, role in enumerate(block.roles) if role.gaps.any()
         ]
@@ -203,6 +205,7 @@ class GibbsChain:
             drawn[position] = np.full(len(gaps), np.nan)
             drawn[position][gaps] = block.imputations(self.state, j)
         parameters = {name: value for block in sampler.blocks for name, value in block.parameters(self.state).items()}
+        drawn = shifted(sampler.plan.shifts, sampler.table, drawn, self.state.rng)
         return Snapshot(finish(sampler.plan, sampler.table, drawn), parameters)
 
     def copy(self) -> "GibbsChain":

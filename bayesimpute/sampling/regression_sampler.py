@@ -34,6 +34,8 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
         observed = ~self.table.missing[self.margin.position]
         self.outcome = np.zeros(self.table.rows)
         self.outcome[observed] = self.margin.locate(self.table.observed(self.margin.position))[0]
+        if block.outcome is not None:
+            self.outcome = evaluate(block.outcome, self.table.values)
         self._pool = np.sort(self.outcome[observed])
         self._y = workspace.slot(self.outcome)
 

@@ -50,6 +50,8 @@ def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
 
     for position, condition in plan.conditions.items():
         note_reading(columns_read(condition), ~table.missing[position])
+    for selection in plan.selections:
+        note_reading(inputs(selection), np.ones(table.rows, bool))
     roles = {}
     for block in reversed(plan.blocks):
         # A term such as log(x) restricts x in every row, even where the outcome is missing.

@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from bayesimpute.errors import DataError
+
+if TYPE_CHECKING:
+    from bayesimpute.joint.equation import Normal
 
 Kind = Literal["continuous", "integer", "count", "binary", "ordinal", "nominal", "identifier"]
 Role = Literal["model", "predictor", "ignore"]
@@ -31,6 +34,12 @@ class Column:
     role
         ``"predictor"`` informs the other columns but keeps its own gaps. ``"ignore"`` is carried
         along, outside the model.
+    shift
+        How the unseen values differ from those of like rows that were observed: a number, or a
+        `Normal` prior from which each imputation draws one. It is in the column's units or, for a
+        binary column, in log odds of the higher level.
+    shift_when
+        A condition such as ``"arm == 'treated'"``, for the rows that the shift applies to.
 
     Examples
     --------
@@ -42,6 +51,8 @@ class Column:
     when: str | None = None
     derive: str | None = None
     role: Role = "model"
+    shift: "float | Normal | None" = None
+    shift_when: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind is not None and self.kind not in get_args(Kind):
@@ -50,5 +61,7 @@ class Column:
             raise DataError(f"Unknown role {self.role!r}. Choose from {', '.join(get_args(Role))}.")
         if self.bounds is not None and not (isinstance(self.bounds, tuple | list) and len(self.bounds) == 2):
             raise DataError(f"bounds must be a pair (low, high), not {self.bounds!r}. Use None for an open end.")
+        if self.shift_when is not None and self.shift is None:
+            raise DataError("shift_when says where a shift applies. Give the shift too.")
         if self.derive is not None and self.bounds is not None:
             raise DataError("A derived column cannot have bounds. Put the bounds on the columns that it reads.")

@@ -1,5 +1,6 @@
 """A DataFrame as one float array, and completed DataFrames from it."""
 
+import copy
 import difflib
 from collections.abc import Hashable, Mapping
 from functools import cached_property
@@ -69,6 +70,13 @@ class Table:
 
     def observed(self, position: int) -> np.ndarray:
         return self.values[position, ~self.missing[position]]
+
+    def view(self, rows: np.ndarray | slice, values: np.ndarray | None = None) -> "Table":
+        """Some of the rows, or other `values` for them, with this table's kinds and codes. It is for modelling only."""
+        view = copy.copy(self)
+        view.frame, view.values = self.frame.iloc[rows], self.values[:, rows] if values is None else values
+        view.missing = np.isnan(view.values)
+        return view
 
     def complete(self, fills: Fills) -> pd.DataFrame:
         """A new DataFrame with the gaps filled. Observed cells are copied, never decoded."""

@@ -1,0 +1,31 @@
+"""What the user knows about the rows, and about why cells are missing."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.equation import Equation
+from bayesimpute.table.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Structure:
+    """The keywords of `impute` that have these names."""
+
+    by: Hashable | None = None
+    selection: tuple[Equation, ...] = ()
+
+
+def complete_column(table: Table, name: Hashable, keyword: str) -> int:
+    """The position of a column that says where each row belongs."""
+    if not isinstance(name, Hashable) or isinstance(name, tuple) and name not in table.frame.columns:
+        raise DataError(f"{keyword} takes the name of one column. Combine several into one first.")
+    position = table.position(name)
+    if (gaps := table.missing[position]).any():
+        raise DataError(
+            f"Column {name!r} is given as {keyword}, but it is empty in {gaps.sum()} rows, such as row "
+            f"{table.frame.index[np.argmax(gaps)]!r}. Fill or drop those rows."
+        )
+    return position
