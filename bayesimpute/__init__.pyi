@@ -11,7 +11,6 @@ from .errors import ImputationWarning as ImputationWarning
 from .imputations import Imputations as Imputations
 from .imputing import impute as impute
 from .joint.equation import Equation as Equation
-from .joint.equation import Normal as Normal
 from .joint.priors import Priors as Priors
 from .loading import load as load
 from .models.chain import RegressionChain as RegressionChain
@@ -44,4 +43,5 @@ from .studies.sensitivity import Sensitivity as Sensitivity
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.simulation import simulate as simulate
 from .table.column import Column as Column
+from .table.column import Normal as Normal
 from .table.reading import read as read

@@ -1,7 +1,7 @@
 """Hide observed cells, impute them, and see where the truth ranks among its predictions."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import special
 from bayesimpute.diagnostics.check import FEWEST_CELLS, Check, comparable, drawn_variables, results
 from bayesimpute.errors import DataError
 from bayesimpute.plots import checks as plots
-from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.sampling.choice import sampler_for
 from bayesimpute.sampling.run import Run
 from bayesimpute.table.table import Table
 from bayesimpute.table.variable import Variable
@@ -86,16 +86,18 @@ def _predict(
     """Draws of shape (prediction, hidden cell). The model is planned afresh, so that nothing has seen the cells."""
     if not hidden:
         return {}
-    if not imputations.plan.blocks:
+    if not (imputations.plan.blocks or imputations.plan.groups):
         raise DataError("Calibration needs to refit the model to other gaps, which your own pymc.Model cannot do.")
     original, first = imputations.table, imputations.run
     frame = original.frame.copy()
     for variable, rows in hidden.items():
         frame.isetitem(variable.position, frame.iloc[:, variable.position].mask(np.isin(range(len(frame)), rows)))
-    rules = {variable.name: variable.rule for variable in original.variables}
-    plan, table = imputations.model.for_data(frame, analysis=imputations.analyses, columns=rules).fixed
+    rules = {variable.name: replace(variable.rule, shift=None, shift_when=None) for variable in original.variables}
+    # The cells were hidden at random, whatever is assumed of the real gaps.
+    structure = vars(replace(imputations.plan.structure, selection=()))
+    plan, table = imputations.model.for_data(frame, analysis=imputations.analyses, columns=rules, **structure).fixed
     with first.workers.single_blas_thread():
-        sampler = Gibbs(plan, table)
+        sampler = sampler_for(plan, table)
     run = Run(sampler, len(first.chains), np.random.SeedSequence(int(rng.integers(2**63))), first.workers)
     # Predictions need far fewer effective draws than the audit, which showed how fast this model mixes.
     run.sample(max(FEWEST_SWEEPS, first.draws.shape[1] * first.thin // 8))

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from math import isfinite
 
 from bayesimpute.errors import DataError
-from bayesimpute.table.column import Kind
+from bayesimpute.table.column import Kind, Normal
 
 FAMILY_OF_KIND: dict[Kind, str] = {
     "binary": "bernoulli",
@@ -13,18 +12,6 @@ FAMILY_OF_KIND: dict[Kind, str] = {
     "nominal": "nominal",
     "count": "poisson",
 }
-
-
-@dataclass(frozen=True)
-class Normal:
-    """A normal prior, by its mean and standard deviation."""
-
-    mean: float
-    sd: float
-
-    def __post_init__(self) -> None:
-        if not (isfinite(self.mean) and isfinite(self.sd) and self.sd > 0):
-            raise DataError(f"A normal prior needs a finite mean and a positive sd, not {self.mean} and {self.sd}.")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,10 @@ class Structure:
     by: Hashable | None = None
     selection: tuple[Equation, ...] = ()
 
+    @property
+    def stated(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None and value != ()]
+
 
 def complete_column(table: Table, name: Hashable, keyword: str) -> int:
     """The position of a column that says where each row belongs."""

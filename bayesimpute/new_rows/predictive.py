@@ -46,6 +46,10 @@ class Predictive:
             )
         self.model, self.seed, self._workers, self._spacing = model, seed, run.workers, run.spacing
         self.plan, self.table = model.fixed
+        if stated := self.plan.structure.stated + ["a shift" for v in self.table.variables if v.rule.shift is not None]:
+            raise DataError(
+                f"A model with {stated[0]} cannot impute new rows. Add them to the table, and impute again."
+            )
         self._parameters = [snapshot.parameters for snapshot in run.snapshots]
         self._rules = Rules(self.table, set(self.plan.modelled).union(*map(inputs, self.plan.blocks)))
         self.conditioned = frozenset(self._rules.usable) - set(self.plan.modelled)

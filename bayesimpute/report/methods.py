@@ -9,7 +9,6 @@ from bayesimpute.diagnostics.check import Check
 from bayesimpute.diagnostics.propensity import PropensityCheck
 from bayesimpute.joint.blocks import LatentBlock
 from bayesimpute.joint.margins import FixedMargin
-from bayesimpute.sampling.gibbs import Gibbs
 
 if TYPE_CHECKING:
     from bayesimpute.imputations import Imputations
@@ -43,7 +42,7 @@ def methods_paragraph(imputations: "Imputations", checks: Sequence[Check], poole
         sentences.append(f"The imputation model contained the terms of {_listed(formulas)}.")
     if audit.quantities:
         key = audit.table[audit.table["key"]]
-        sampler = "a Gibbs sampler" if isinstance(run.sampler, Gibbs) else "PyMC"
+        sampler = "a Gibbs sampler" if run.sampler.threaded else "PyMC"
         sentences.append(
             f"We ran {len(run.chains)} chains of {sampler} (seed {imputations.seed}), and kept "
             f"{audit.draws.shape[1]:,} draws from each after warm-up. "
@@ -69,7 +68,8 @@ def software() -> str:
 
 
 def _model(imputations: "Imputations") -> str:
-    blocks, table = imputations.plan.blocks, imputations.table
+    plan, table = imputations.plan, imputations.table
+    blocks = [block for part in [group.plan for group in plan.groups] or [plan] for block in part.blocks]
     if not blocks:
         return "the posterior of our own PyMC model" if imputations.audit.quantities else "the columns' own rules"
     parts = []
@@ -81,7 +81,14 @@ def _model(imputations: "Imputations") -> str:
             parts.append(f"a normal model for {names}")
         else:
             parts.append(f"a Gaussian copula model for {names}")
-    return f"the posterior of a Bayesian joint model ({_listed(parts)}), assuming that values were missing at random"
+    model = f"the posterior of a Bayesian joint model ({_listed(list(dict.fromkeys(parts)))})"
+    if plan.structure.by is not None:
+        model += f", fitted separately by {plan.structure.by}"
+    departures = [f"the selection model {equation.formula}" for equation in plan.structure.selection]
+    departures += [f"a shift of {v.rule.shift} in {v.name}" for v in table.variables if v.rule.shift is not None]
+    return f"{model}, assuming that values were missing at random" + f" except for {_listed(departures)}" * bool(
+        departures
+    )
 
 
 def _listed(items: list[str]) -> str:

@@ -13,12 +13,14 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.convergence.audit import Quantity
-from bayesimpute.joint.blocks import LatentBlock, Plan, Predictor, RegressionBlock
+from bayesimpute.joint.blocks import Group, LatentBlock, Plan, Predictor, RegressionBlock, Shift
 from bayesimpute.joint.equation import Equation, Normal
 from bayesimpute.joint.expression import NUMPY_FUNCTIONS, Curve, Expr
 from bayesimpute.joint.families import FAMILIES
 from bayesimpute.joint.margins import FixedMargin, RankMargin, Segments
 from bayesimpute.joint.priors import Priors
+from bayesimpute.joint.structure import Structure
+from bayesimpute.joint.survival import ProportionalHazards
 from bayesimpute.models.chain import RegressionChain
 from bayesimpute.models.copula import Copula
 from bayesimpute.models.normal import MultivariateNormal
@@ -47,6 +49,10 @@ RECORDS: dict[str, type] = {
     "LatentBlock": LatentBlock,
     "RegressionBlock": RegressionBlock,
     "Plan": Plan,
+    "Structure": Structure,
+    "Shift": Shift,
+    "Group": Group,
+    "cox family": ProportionalHazards,
     "Normal": Normal,
     "Equation": Equation,
     "Priors": Priors,

@@ -10,8 +10,10 @@ from bayesimpute.convergence.audit import Audit, Quantity
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Plan
 from bayesimpute.sampling.block_sampler import Point
-from bayesimpute.sampling.chain import Snapshot
-from bayesimpute.sampling.gibbs import Gibbs, GibbsChain
+from bayesimpute.sampling.chain import Chain, Sampler, Snapshot
+from bayesimpute.sampling.choice import sampler_for
+from bayesimpute.sampling.gibbs import GibbsChain
+from bayesimpute.sampling.grouped import Grouped, GroupedChain
 from bayesimpute.sampling.run import Run
 from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.table import Table
@@ -24,6 +26,7 @@ class ChainEnd:
     point: Point
     tuning: Point
     generator: dict[str, Any]
+    groups: "tuple[ChainEnd, ...]" = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def record_run(run: Run, resumable: bool) -> RunRecord:
 
 
 def _end(chain: Any) -> ChainEnd:
+    if isinstance(chain, GroupedChain):
+        return ChainEnd({}, {}, dict(chain.rng.bit_generator.state), tuple(map(_end, chain.chains)))
     if isinstance(chain, GibbsChain):
         return ChainEnd(chain.point(), chain.tuning(), dict(chain.state.rng.bit_generator.state))
     return ChainEnd(chain.sampler.natural(chain.point), {}, chain.rng.bit_generator.state)
@@ -67,17 +72,17 @@ class SavedRun(Run):
         return "chains" in vars(self)
 
     @cached_property
-    def sampler(self) -> Gibbs:  # type: ignore[override]
+    def sampler(self) -> Sampler:  # type: ignore[override]
         if not self.record.ends:
             raise DataError(
                 "These imputations came from your own pymc.Model, which a file cannot hold, so they cannot draw "
                 "again. Use pool, or run impute with that model."
             )
         with self.workers.single_blas_thread():
-            return Gibbs(self._plan, self._table)
+            return sampler_for(self._plan, self._table)
 
     @cached_property
-    def chains(self) -> list[GibbsChain]:  # type: ignore[override]
+    def chains(self) -> list[Chain]:  # type: ignore[override]
         sampler = self.sampler
         return self.workers.map(lambda end, _: _resume(sampler, end), self.record.ends, "Resuming", 0)
 
@@ -89,9 +94,13 @@ class SavedRun(Run):
         super().sample(draws)
 
 
-def _resume(sampler: Gibbs, end: ChainEnd) -> GibbsChain:
+def _resume(sampler: Any, end: ChainEnd) -> Chain:
     """A warm-up tunes whatever the file does not hold. The stored point then replaces its own."""
-    chain = sampler.new_chain(np.random.Generator(np.random.SFC64(0)))
+    rng = np.random.Generator(np.random.SFC64(0))
+    if isinstance(sampler, Grouped):
+        rng.bit_generator.state = end.generator
+        return GroupedChain(sampler, list(map(_resume, sampler.samplers, end.groups)), rng)
+    chain = sampler.new_chain(rng)
     tuning = chain.tuning()
     if tuning.keys() - end.tuning.keys():
         chain.warm_up(sampler.warm_up_sweeps)

@@ -2,16 +2,26 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from math import isfinite
+from typing import Literal, get_args
 
 from bayesimpute.errors import DataError
-
-if TYPE_CHECKING:
-    from bayesimpute.joint.equation import Normal
 
 Kind = Literal["continuous", "integer", "count", "binary", "ordinal", "nominal", "identifier"]
 Role = Literal["model", "predictor", "ignore"]
 Limit = float | Hashable | None
+
+
+@dataclass(frozen=True)
+class Normal:
+    """A normal prior, by its mean and standard deviation."""
+
+    mean: float
+    sd: float
+
+    def __post_init__(self) -> None:
+        if not (isfinite(self.mean) and isfinite(self.sd) and self.sd > 0):
+            raise DataError(f"A normal prior needs a finite mean and a positive sd, not {self.mean} and {self.sd}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +61,7 @@ class Column:
     when: str | None = None
     derive: str | None = None
     role: Role = "model"
-    shift: "float | Normal | None" = None
+    shift: float | Normal | None = None
     shift_when: str | None = None
 
     def __post_init__(self) -> None:

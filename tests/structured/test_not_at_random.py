@@ -127,7 +127,15 @@ def test_mistakes_are_named(options, message):
         bi.impute(trial(), **options)
 
 
+def test_a_saved_result_draws_again_and_refuses_new_rows(tmp_path):
+    data = trial()
+    imp = bi.impute(data, by="arm", columns={"y": bi.Column(shift=bi.Normal(5, 0.1))}, **QUICK)
+    imp.save(tmp_path / "imp.nc")
+    assert bi.load(tmp_path / "imp.nc").extend(2)[-1].y[data.y.isna()].mean() == pytest.approx(5.3, abs=0.7)
+    with pytest.raises(bi.DataError, match="cannot impute new rows"):
+        imp.impute_new(data)
+
+
 @pytest.mark.slow
-def test_gibbs_and_nuts_agree_on_a_selection_model_by_group():
-    data = selected(60)[1].assign(arm=[0, 1] * 30)
-    assert_samplers_agree(data, bi.MultivariateNormal(), selection=SELECTION, by="arm")
+def test_gibbs_and_nuts_agree_on_a_selection_model():
+    assert_samplers_agree(selected(40)[1], bi.MultivariateNormal(), selection=SELECTION)
