@@ -110,7 +110,8 @@ def our_outcomes(population, repeats, with_analysis):
 
 def scores(got, before):
     """Width and error are geometric means, relative to the same samples before deletion."""
-    varies = before[..., 1].min(axis=0) > 0  # not, say, the share above an item's top level
+    got, before = np.nan_to_num(got), np.nan_to_num(before)  # an interval of no width comes as NaN
+    varies = before[..., 1].max(axis=0) > 0  # not, say, the share above an item's top level
     got, before = got[:, varies], before[:, varies]
     covered = (np.abs(got[..., 0]) <= got[..., 1]).mean(axis=0)
     width, squares = (

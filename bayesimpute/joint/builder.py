@@ -19,7 +19,7 @@ from bayesimpute.joint.equation import Equation, Normal
 from bayesimpute.joint.expression import Expr, column, substitute
 from bayesimpute.joint.families import FAMILIES, Family, Gaussian
 from bayesimpute.joint.families.base import standardised
-from bayesimpute.joint.margins import FixedMargin, Margin, RankMargin
+from bayesimpute.joint.margins import FixedMargin, Margin, RankMargin, is_threshold
 from bayesimpute.joint.pilot import Pilot
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.ranks import Reach, rank_margin, score_curve
@@ -100,7 +100,7 @@ class Builder:
             sd[j, 1 : 1 + q] = (
                 np.where(informed[j], sd[j, 0] * _shrinkage(predictors), PINNED) if slope_sd is None else slope_sd
             )
-            scale_is_identified = isinstance(margin, FixedMargin) or len(margin.levels) > 2 and not _one_cut(margin)
+            scale_is_identified = isinstance(margin, FixedMargin) or not is_threshold(margin.counts)
             variances[:, j] = self.priors.residual(rows, q + j) if scale_is_identified else 0
         return LatentBlock(
             self._name(positions),
@@ -246,7 +246,11 @@ class Builder:
             return np.full(len(slopes), self.priors.slope_sd(rows, len(slopes)))
         design = self.terms.matrix(slopes)
         inflation = np.diag(np.linalg.inv(design @ design.T / self.table.rows + 1e-8 * np.eye(len(slopes))))
-        return sd * np.sqrt(np.where(design.any(axis=1), inflation, 1))
+        low, high = design.min(axis=1, keepdims=True), design.max(axis=1, keepdims=True)
+        indicator = ((design == low) | (design == high)).all(axis=1)
+        # A rare level's indicator is large once standardised, and its effect is no larger for that.
+        reach = np.where(indicator, np.maximum((high - low).ravel() / 2, 1), 1)
+        return sd * np.sqrt(np.where(design.any(axis=1), inflation, 1)) / reach
 
     def _varies_where_observed(self, predictors: Sequence[Predictor], positions: list[int]) -> np.ndarray:
         """(column, predictor): whether the column's observed rows can say anything about the slope."""
@@ -261,11 +265,6 @@ class Builder:
     def _name(self, positions: list[int]) -> str:
         first = str(self.table.variables[positions[0]].name)
         return first if len(positions) == 1 else f"{first}_and_{len(positions) - 1}_more"
-
-
-def _one_cut(margin: RankMargin) -> bool:
-    """Whether nearly all rows are in two ties, which say nothing about the latent's scale."""
-    return np.sort(margin.counts)[:-2].sum() < 5 and margin.counts.sum() > 10
 
 
 def _shrinkage(predictors: Sequence[Predictor]) -> np.ndarray:

@@ -153,3 +153,8 @@ def locate_on(curve: Curve, values: np.ndarray, tie_share: float) -> tuple[np.nd
     point = np.where((low == high) & np.isfinite(low), low, special.ndtri(beyond))
     tied = up_to - below > tie_share
     return np.where(tied, low, point), np.where(tied, high, point)
+
+
+def is_threshold(counts: np.ndarray) -> bool:
+    """Whether two levels hold nearly all rows, so that the data say nothing about the latent's scale."""
+    return len(counts) == 2 or (np.sort(counts)[:-2].sum() < 5 and counts.sum() > 10)

@@ -46,6 +46,9 @@ class Pilot:
         self.expected = -self.weights @ self.matrix
         # Residuals keep a column's other indicators, or they would not be orthogonal to the predictors.
         self.residuals = (self.precision[: len(own)] @ self.matrix) / np.diag(self.precision)[: len(own), None]
+        for k, (target, term) in enumerate(own):
+            if term is not terms.score(target):
+                self.residuals[k] = _logistic_residuals(scores[k], scores[k] - self.residuals[k], self.observed[k])
         self.residuals *= self.observed
 
     def _scores(self, target: int) -> list[Predictor]:
@@ -110,3 +113,16 @@ class Pilot:
         gram = terms @ terms.T
         factor = np.linalg.cholesky(gram + 1e-8 * len(rows) * np.eye(len(gram)))
         return (np.diag(factor)[:, None] * np.linalg.inv(factor))[-len(group) :] @ terms
+
+
+def _logistic_residuals(indicator: np.ndarray, fitted: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Residuals after bending a linear fit into a logistic curve, so that the curve is not mistaken for a misfit."""
+    if not seen.any():
+        return indicator
+    y = indicator > (indicator[seen].min() + indicator[seen].max()) / 2
+    design, theta = np.array([seen, seen * fitted / (fitted.std() or 1)]), np.zeros(2)
+    for _ in range(ROUNDS):
+        chance = special.expit(theta @ design)
+        curvature = design * chance * (1 - chance) @ design.T + 0.1 * np.eye(2)
+        theta += np.linalg.solve(curvature, design @ (y - chance) - 0.1 * theta)
+    return y - special.expit(theta @ design)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesimpute.joint.expression import Curve, column, evaluate
-from bayesimpute.joint.margins import RankMargin, Segments, locate_on
+from bayesimpute.joint.margins import RankMargin, Segments, is_threshold, locate_on
 from bayesimpute.joint.tails import evident_bounds, tail
 from bayesimpute.table.kinds import is_whole
 from bayesimpute.table.variable import Variable
@@ -156,10 +156,13 @@ def _segments(
             chosen.append(edge)
             seen_before, hidden_before = seen[edge], hidden[edge]
 
+    if chosen and high[-1] == np.inf and counts[-1] > rows / 10 and chosen[-1] != len(edges) - 1:
+        chosen[-1] = len(edges) - 1  # or a few rows beside a ceiling would be all that identifies its slope
+
     # An end segment that is a single tie has no slope to learn: it shifts with its edge.
     first = int(bool(chosen) and chosen[0] == 0 and low[0] == -np.inf)
     last = len(chosen) + 1 - int(bool(chosen) and chosen[-1] == len(edges) - 1 and high[-1] == np.inf)
-    if not chosen or len(levels) == 2 or first >= last:
+    if not chosen or is_threshold(counts) or first >= last:
         return Segments()
     return Segments(np.insert(Segments().knots, 1, edges[chosen]), (first, last))
 

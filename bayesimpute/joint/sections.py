@@ -14,9 +14,8 @@ from bayesimpute.joint.selection import chain_rank, further_terms, misfits, stro
 
 MOST_COLUMNS_READ = 40
 MOST_COEFFICIENTS = 400
-# A probit latent mixes slowly when one level is rare; a logistic regression does not.
-RARE_SHARE = 0.15
-MOST_RARE_BLOCKS = 10
+# A logistic regression mixes far faster than a probit latent, but a long chain of them is costly.
+MOST_BINARY_BLOCKS = 10
 
 
 class Section:
@@ -90,7 +89,7 @@ class Section:
         skipped = [at for at in self.builder.rules.conditions if at in self.targets]
         others = [at for at in self.targets if at not in skipped]
         rarity = {at: self._minority(at) for at in others if self.variables[at].kind == "binary"}
-        rare = [at for at in sorted(rarity, key=rarity.__getitem__) if rarity[at] < RARE_SHARE][:MOST_RARE_BLOCKS]
+        rare = sorted(rarity, key=rarity.__getitem__)[:MOST_BINARY_BLOCKS]
         apart = [at for at in others if self.variables[at].kind == "nominal" or at in rare]
         return apart, [at for at in others if at not in apart], skipped
 
@@ -128,12 +127,8 @@ def latent_blocks(section: Section, check_fit: bool = False) -> list[Block]:
         section.add_equation(target, section.family(target))
     section.add_joint([at for at in joint if at not in moved])
     for target in moved:
-        curved = [
-            pair.earlier
-            for pair in pairs
-            if pair.later == target and pair.curved and builder.terms.is_numeric(pair.earlier)
-        ]
-        section.add_equation(target, "transformed", [term for at in curved for term in builder.terms.smooth(at)])
+        further = [term for pair in pairs if pair.later == target for term in pair.terms(builder)]
+        section.add_equation(target, "transformed", further)
     for target in skipped:
         section.add_equation(target, section.family(target))
     return section.blocks

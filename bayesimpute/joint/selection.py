@@ -22,6 +22,8 @@ LEAST_MISFIT = 0.02
 LEAST_SKEWNESS = 1.0
 # A partial correlation of normal scores.
 LEAST_RELATION = 0.17
+# A correlation of raw values. A relation this close holds for the outliers too.
+CLOSE_RELATION = 0.6
 
 Pair = tuple[float, int, int]
 
@@ -36,6 +38,15 @@ class Misfit(NamedTuple):
     share: float
     earlier: int
     later: int
+
+    def terms(self, builder: Builder) -> list[Predictor]:
+        """What the later column's equation needs besides the usual terms of the earlier one."""
+        if not builder.terms.is_numeric(self.earlier):
+            return []
+        pair = [self.earlier, self.later]
+        both = builder.table.values[pair][:, ~builder.table.missing[pair].any(axis=0)]
+        close = both.shape[1] > 2 and np.ptp(both, axis=1).all() and abs(np.corrcoef(both)[0, 1]) > CLOSE_RELATION
+        return builder.terms.uncapped(self.earlier) * bool(close) + builder.terms.smooth(self.earlier) * self.curved
 
 
 def further_terms(builder: Builder, pilot: Pilot, targets: Sequence[int], given: Sequence[int]) -> list[Predictor]:

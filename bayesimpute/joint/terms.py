@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Predictor
-from bayesimpute.joint.expression import Curve, Expr, column, columns_read, constant, evaluate, interp
+from bayesimpute.joint.expression import Curve, Expr, clip, column, columns_read, constant, evaluate, interp
 from bayesimpute.joint.formula import Term
 from bayesimpute.joint.ranks import score_curve
 from bayesimpute.joint.rules import Rules
@@ -16,6 +16,9 @@ from bayesimpute.joint.rules import Rules
 MOST_INDICATORS = 60
 SMOOTH_TERMS = 5
 FURTHER_SD = 0.25
+# In standard deviations of a latent, or in log-odds.
+LARGEST_EFFECT = 2.5
+OUTLIER = 5
 INTERCEPT = Predictor("Intercept", constant(1), 0.0, 1.0)
 
 
@@ -68,6 +71,10 @@ class Terms:
         variable = self.table.variables[position]
         return variable.labels is None and not variable.categorical
 
+    def uncapped(self, position: int) -> list[Predictor]:
+        """The raw column, if `flexible` caps it."""
+        return [] if self.flexible(position)[0] is self.linear(position)[0] else self.linear(position)
+
     def _linear(self, position: int) -> list[Predictor]:
         """A numeric column itself, or an indicator for each level but the commonest."""
         variable, value = self.table.variables[position], column(position)
@@ -79,20 +86,35 @@ class Terms:
             if len(levels) == 2
             else np.sort(levels[np.argsort(-counts, kind="stable")][1 : MOST_INDICATORS + 1])
         )
-        return [self.standardise(Term(f"{variable.name}[{variable.level_name(k)}]", value.equals(k))) for k in shown]
+        return [self._shrunk(Term(f"{variable.name}[{variable.level_name(k)}]", value.equals(k)), 1) for k in shown]
+
+    def _shrunk(self, term: Term, shrinkage: float) -> Predictor:
+        """Narrower still for a term that is large in a few rows, such as a rare level's indicator."""
+        predictor = self.standardise(term)
+        reach = np.ptp(self.values(predictor.standardised))
+        return predictor._replace(shrinkage=shrinkage if shrinkage * reach < LARGEST_EFFECT else LARGEST_EFFECT / reach)
 
     def _score(self, position: int) -> Predictor:
         curve = score_curve(self.table.observed(position))
         return self.standardise(Term(f"score({self.table.variables[position].name})", interp(column(position), curve)))
 
     def _flexible(self, position: int) -> list[Predictor]:
-        """`linear`, with a numeric column's normal score where that is not the same thing."""
+        """`linear`, with a numeric column's normal score where that is not the same thing.
+
+        Outliers are capped, because one imputed outlier would decide a slope and be held in place by it.
+        """
         linear = self.linear(position)
         if not self.is_numeric(position):
             return linear
-        score = self.score(position)
-        alike = np.mean(self.values(score.standardised) * self.values(linear[0].standardised)) > 0.995
-        return linear if alike else [*linear, score]
+        (raw,), score = linear, self.score(position)
+        values = self.values(raw.standardised)
+        if np.mean(self.values(score.standardised) * values) > 0.995:
+            return linear
+        if np.abs(values).max() <= OUTLIER:
+            return [raw, score]
+        low, high = raw.centre + raw.scale * np.quantile(values, [0.01, 0.99])
+        capped = self.standardise(Term(f"capped({raw.name})", clip(column(position), low, high)))
+        return [capped if low < high else raw, score]
 
     def _smooth(self, position: int) -> list[Predictor]:
         """Curves of a numeric column that its `flexible` terms cannot make, the gentlest first."""
@@ -116,10 +138,8 @@ class Terms:
     def interaction(self, first: int, second: int) -> list[Predictor]:
         """Products of two columns' indicators or normal scores."""
         a, b = ([self.score(at)] if self.is_numeric(at) else self.linear(at) for at in (first, second))
-        return [
-            self.standardise(Term(f"{x.name}:{y.name}", x.standardised * y.standardised))._replace(shrinkage=FURTHER_SD)
-            for x, y in product(a, b)
-        ]
+        products = [Term(f"{x.name}:{y.name}", x.standardised * y.standardised) for x, y in product(a, b)]
+        return [self._shrunk(term, FURTHER_SD) for term in products]
 
     def matrix(self, predictors: Iterable[Predictor], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The standardised terms on the rough table, one in each row."""

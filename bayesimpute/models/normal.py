@@ -11,8 +11,8 @@ from bayesimpute.models.base import JointModel
 class MultivariateNormal(JointModel):
     """Numeric columns with gaps are jointly normal, with means linear in the complete columns.
 
-    Binary and ordinal columns join as thresholded latents. A nominal column, or a binary one with a
-    rare level, gets a logistic regression ahead of them. Gaps are taken to be missing at random.
+    Ordinal columns join as thresholded latents, and so do binary ones after the first ten. Those ten,
+    and nominal columns, get logistic regressions ahead of them. Gaps are taken to be missing at random.
     Imputations are not restricted to the observed range; whole-number dtypes are rounded.
 
     Parameters
