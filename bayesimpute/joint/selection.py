@@ -20,6 +20,7 @@ MOST_MISFITS = 6
 LEAST_GAIN = 0.005
 LEAST_MISFIT = 0.02
 LEAST_SKEWNESS = 1.0
+ROWS_FOR_A_TEST = 2500
 # A partial correlation of normal scores.
 LEAST_RELATION = 0.17
 # A correlation of raw values. A relation this close holds for the outliers too.
@@ -111,11 +112,11 @@ def _curved_pairs(builder: Builder, pilot: Pilot, targets: Sequence[int], joint:
 
 
 def _skewed_pairs(builder: Builder, pilot: Pilot, joint: Sequence[int]) -> list[Pair]:
-    """A few extreme rows decide a slope between skewed columns, too few for a test to see a misfit there."""
+    """Extreme rows decide a slope between skewed columns, and a small table has too few to show a misfit."""
     numeric = [at for at in joint if builder.terms.is_numeric(at)]
     pairs = []
     for at in numeric:
-        if _skewness(builder, at) > LEAST_SKEWNESS:
+        if builder.seen(at) < ROWS_FOR_A_TEST and _skewness(builder, at) > LEAST_SKEWNESS:
             least, related = LEAST_RELATION + builder.seen(at) ** -0.5, pilot.relevance([at])
             pairs += [(related[other] ** 2, at, other) for other in numeric if other != at and related[other] > least]
     return pairs

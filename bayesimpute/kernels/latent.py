@@ -16,6 +16,7 @@ from bayesimpute.kernels.numerics import (
     solve_upper,
     truncated_normal,
 )
+from bayesimpute.kernels.products import cross_products, multiply
 from bayesimpute.kernels.trace import Recorder, record
 
 # Conditional means are computed for this many columns in one pass over the table.
@@ -49,12 +50,14 @@ class Latents(NamedTuple):
 class Block(NamedTuple):
     """`matrix` stacks the design and the latents, with zeros in the rows that the block leaves out.
 
-    Its first `static` rows never change, so their part of `gram` is computed once. `residuals` is
-    empty unless other blocks need it. `regression` and `dependence` are outputs for the trace.
+    Its first `static` rows never change, so their part of `gram` is computed once. Without
+    `has_latents` no column has a cell or a margin to draw. `residuals` is empty unless other blocks need it.
+    `regression` and `dependence` are outputs for the trace.
     """
 
     matrix: np.ndarray
     static: int
+    has_latents: bool
     gram: np.ndarray
     residuals: np.ndarray
     scratch: np.ndarray
@@ -157,11 +160,11 @@ def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng:
     """
     matrix, parameters, margins = block.matrix, block.parameters, block.margins
     (p, d), rows = parameters.weights.shape, matrix.shape[1]
-    expected, before = block.scratch[-1], block.scratch[-2]
+    expected, mixture = block.scratch[-1], np.empty(PANEL)
     precision, scales, turned = np.empty((p, d)), np.ones(p), np.empty((p, p))
     for draw in range(max(1, len(trace))):
         if learn:
-            np.dot(matrix[block.static :], matrix.T, block.gram[block.static :])
+            cross_products(matrix, block.static, block.gram)
             draw_parameters(parameters, block.gram, rng)
         # precision[j] · (x, z) is the derivative of half the squared residuals in z[j].
         for a in range(p):
@@ -170,24 +173,27 @@ def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng:
         np.dot(turned, parameters.weights, precision)
         _draw_patterns(matrix, precision, block.latents, rng)
 
-        for first in range(0, p, PANEL):
+        for first in range(0, p if block.has_latents else 0, PANEL):
             last = min(first + PANEL, p)
-            gradients = block.scratch[: last - first]
-            np.dot(precision[first:last], matrix, gradients)
+            panel = block.scratch[: last - first]
+            multiply(precision[first:last], matrix, panel)
             for j in range(first, last):
-                z, own, gradient = matrix[d - p + j], precision[j, d - p + j], gradients[j - first]
+                # Each row of the panel holds its column's derivative until the column is drawn, and then its change.
+                z, own, change = matrix[d - p + j], precision[j, d - p + j], panel[j - first]
+                for k in range(first, j):
+                    mixture[k - first] = precision[j, d - p + k] / own
+                mixture[j - first] = 1 / own
+                np.dot(mixture[: j - first + 1], panel[: j - first + 1], expected)
                 for i in range(rows):
-                    before[i] = z[i]
-                    expected[i] = z[i] - gradient[i] / own
+                    change[i] = z[i]
+                    expected[i] = z[i] - expected[i]
                 _draw_column(block.latents, margins, j, z, expected, 1 / math.sqrt(own), rng)
                 if learn and margins.learnt[j, 0] < margins.learnt[j, 1]:
                     prior = _scale_prior(parameters, j, margins.concentration[j])
                     scales[j] = update_margin(margins, j, z, expected, own, prior, rng)
                     _rescale(parameters, j, scales[j])
-                for later in range(j + 1, last):
-                    weight, gradient = precision[later, d - p + j], gradients[later - first]
-                    for i in range(rows):
-                        gradient[i] += weight * (z[i] - before[i])
+                for i in range(rows if j + 1 < last else 0):
+                    change[i] = z[i] - change[i]
 
         for j in range(p):
             if scales[j] != 1:
@@ -199,4 +205,4 @@ def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng:
         if len(trace):
             record(recorder, trace[draw])
     if len(block.residuals):
-        np.dot(parameters.weights, matrix, block.residuals)
+        multiply(parameters.weights, matrix, block.residuals)

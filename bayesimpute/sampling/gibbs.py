@@ -34,7 +34,7 @@ STARTING_TRIES = 500
 class Gibbs:
     """The part of the sampler that all chains share."""
 
-    warm_up_sweeps = 50
+    warm_up_sweeps = 40
     threaded = True
 
     def __init__(self, plan: Plan, table: Table) -> None:

@@ -230,11 +230,21 @@ class LatentSampler(BlockSampler[LatentBlock]):
             self._slopes.of(state),
             self._segment.copy() if len(self._lists.tracked.items) else self._segment,
         )
-        scratch = np.empty((min(kernel.PANEL, len(self.segments)) + 2, self.table.rows))
+        scratch = np.empty((min(kernel.PANEL, len(self.segments)) + 1, self.table.rows))
         outputs = self._regression.of(state), self._dependence.of(state)
         residuals = self._residuals.of(state)
+        drawn = (self._lists.free.items, self._lists.confined.items, margins.learnt.nonzero()[0])
         return kernel.Block(
-            matrix, static, gram, residuals, scratch, self._parameters(state), margins, self._lists, *outputs
+            matrix,
+            static,
+            any(map(len, drawn)),
+            gram,
+            residuals,
+            scratch,
+            self._parameters(state),
+            margins,
+            self._lists,
+            *outputs,
         )
 
     def _parameters(self, state: State) -> Parameters:

@@ -21,7 +21,7 @@ MOST_LEVELS_TO_ENUMERATE = 6
 MOST_STEPS = 32
 TARGET_ACCEPTANCE = 0.7
 # The warm-up sweeps that refit the proposal. The early ones also jump to a dispersed draw from it.
-JUMPS, REFITS = (0, 4, 12), (30,)
+JUMPS, REFITS = (0, 4, 10), (20,)
 
 
 class RegressionSampler(BlockSampler[RegressionBlock]):

@@ -9,7 +9,7 @@ from bayesimpute.convergence.audit import Audit
 from bayesimpute.sampling.chain import Chain, Sampler, Snapshot
 from bayesimpute.sampling.workers import Job, Workers
 
-FIRST_DRAWS = 400
+FIRST_DRAWS = 300
 MOST_KEPT_DRAWS = 4000
 # Each time a run is lengthened, this share of its draws becomes warm-up.
 DISCARDED = 0.05
@@ -41,7 +41,7 @@ class Run:
             self._add(FIRST_DRAWS)
         cap = self.sampler.most_sweeps + (self.draws.shape[1] - FIRST_DRAWS) * self.thin
         while (failures := self.audit.key_failures or self.audit.failures) and self.draws.shape[1] * self.thin < cap:
-            growth = min(max(1.1 * failures[0].shortfall, 1.3), 2.5)
+            growth = min(max(1.1 * failures[0].shortfall, 1.25), 2.5)
             length = min(math.ceil(growth * self.draws.shape[1]), math.ceil(cap / self.thin))
             self.draws = self.draws[:, int(DISCARDED * self.draws.shape[1]) :]
             if length > MOST_KEPT_DRAWS:
