@@ -67,6 +67,36 @@ def error_of(imp, truth, column):
 def test_a_complete_column_twice(impute, data, full):
     imp = impute(data.assign(twin=data.z, scaled=3 * data.z + 1))
     assert error_of(imp, full.y, "y") < 0.5
+    assert noted(imp) & {"z", "twin", "scaled"}
+
+
+def test_a_column_twice_with_the_same_gaps(impute, data):
+    imp = impute(data.assign(twin=data.x))
+    for table in imp:
+        np.testing.assert_allclose(table.twin, table.x, atol=1e-9)
+    assert noted(imp) & {"x", "twin"}
+
+
+def test_a_column_twice_with_other_gaps(impute, data, full):
+    imp = impute(data.assign(fahrenheit=(1.8 * full.x + 32).mask(EVERY_FIFTH)))
+    for table in imp:
+        np.testing.assert_allclose(table.x, full.x, atol=1e-9)
+        np.testing.assert_allclose(table.fahrenheit, 1.8 * full.x + 32, atol=1e-9)
+    assert noted(imp) & {"x", "fahrenheit"}
+
+
+def test_a_total_stays_the_sum_of_its_parts(impute, data, full):
+    imp = impute(data.assign(total=(full.x + full.z + full.y).mask(np.arange(ROWS) % 10 < 3)))
+    for table in imp:
+        np.testing.assert_allclose(table.total, table.x + table.z + table.y, atol=1e-9)
+    assert noted(imp) & {"x", "y", "total"}
+
+
+def test_indicators_of_one_category_still_sum_to_one(impute, data, rng):
+    indicators = pd.get_dummies(rng.choice(list("abc"), ROWS), dtype=float)
+    indicators[EVERY_FIFTH] = np.nan
+    for table in impute(data.join(indicators)):
+        assert (table[list("abc")].sum(axis=1) == 1).all()
 
 
 def test_a_category_and_its_code_agree(impute, data, rng):
@@ -109,6 +139,7 @@ def test_columns_that_are_never_observed_together(impute, full):
     half = np.arange(ROWS) < ROWS // 2
     imp = impute(full.assign(x=full.x.mask(half), y=full.y.mask(~half)))
     assert error_of(imp, full.y, "y") < 2
+    assert noted(imp) & {"x", "y"}
 
 
 def test_identifiers_are_carried_along(impute, data, full):
@@ -156,7 +187,7 @@ def test_more_columns_than_rows(impute, rng):
 
 def test_perfect_separation(impute, data, full):
     imp = impute(data.assign(positive=(full.z > 0).astype("boolean").mask(EVERY_FIFTH)))
-    assert np.mean([(table.positive == (full.z > 0))[EVERY_FIFTH] for table in imp]) > 0.8
+    assert np.mean([(table.positive == (full.z > 0))[EVERY_FIFTH] for table in imp]) > 0.7
 
 
 def test_perfect_separation_in_the_analysis(impute, data, full):

@@ -31,7 +31,7 @@ def check_autocorrelation(imputations: "Imputations", analysis: Analysis | None,
     else:
         pooled = pool_analysis(imputations, analysis, **options)
         series = dict(zip(pooled.terms, pooled.estimates.T, strict=True))
-    rows = {name: _test(values, len(imputations.run.chains)) for name, values in series.items()}
+    rows = {name: _test(values, len(imputations.run.draws)) for name, values in series.items()}
     table = results(rows, ["autocorrelation"]).rename_axis("column" if analysis is None else "term")
     return Check(table, "Independence of the imputations", EXPLANATION, ADVICE)
 

@@ -98,7 +98,7 @@ def _predict(
     plan, table = imputations.model.for_data(frame, analysis=imputations.analyses, columns=rules, **structure).fixed
     with first.workers.single_blas_thread():
         sampler = sampler_for(plan, table)
-    run = Run(sampler, len(first.chains), np.random.SeedSequence(int(rng.integers(2**63))), first.workers)
+    run = Run(sampler, len(first.draws), np.random.SeedSequence(int(rng.integers(2**63))), first.workers)
     # Predictions need far fewer effective draws than the audit, which showed how fast this model mixes.
     run.sample(max(FEWEST_SWEEPS, first.draws.shape[1] * first.thin // 8))
     run.draw_imputations(PREDICTIONS)

@@ -70,6 +70,7 @@ def make_plan(
         selected_on, statuses, *(columns_read(*(term.expr for term in link.terms)) for link in links.values())
     )
     rules = Rules(table, named)
+    table = rules.table
     usable = set(rules.usable)
     reads = {at: _inputs(link, rules) & usable for at, link in links.items()}
     builder = Builder(rules, priors, selected_on.union(*reads.values()))

@@ -9,8 +9,11 @@ import numpy as np
 from bayesimpute.errors import DataError
 from bayesimpute.joint.expression import Expr, column, columns_read, constant, evaluate, substitute, where
 from bayesimpute.joint.formula import read_expression
+from bayesimpute.joint.identities import describe, formula_of
 from bayesimpute.table.events import Event
+from bayesimpute.table.identities import DeducedTable, deduced
 from bayesimpute.table.table import Table
+from bayesimpute.table.text import quote
 from bayesimpute.table.variable import Variable
 
 
@@ -27,7 +30,9 @@ class Rules:
 
     def __init__(self, table: Table, named: Iterable[int] = ()) -> None:
         """`named` are the columns that the user's formulas read."""
-        self.table = table
+        self.table = table = deduced(table)
+        self._gaps = (table.source if isinstance(table, DeducedTable) else table).missing.sum(axis=1)
+        self._identities = {identity.columns[0]: identity for identity in table.identities}
         self.events: list[Event] = []
         self.usable: list[int] = []
         self.conditions: dict[int, Expr] = {}
@@ -46,6 +51,7 @@ class Rules:
             self._apply(table.variables[position], *written[position])
         self.order = tuple(position for position in order if position in self.conditions or position in self.computed)
         self.usable.sort()
+        self.events += _never_seen_together(table, [at for at in self.usable if at not in self.conditions])
 
     def resolve(self, expr: Expr) -> Expr:
         """Rewrite a term so that it reads only usable columns, and is defined in every row."""
@@ -53,11 +59,13 @@ class Rules:
 
     def _read(self, variable: Variable) -> list[Expr | None]:
         rule = variable.rule
+        if variable.position in self._identities:
+            return [None, formula_of(self._identities[variable.position], self.table)]
         return [None if text is None else read_expression(text, self.table) for text in (rule.when, rule.derive)]
 
     def _apply(self, variable: Variable, when: Expr | None, derive: Expr | None) -> None:
         position, value = variable.position, column(variable.position)
-        gaps = int(self.table.missing[position].sum())
+        gaps = int(self._gaps[position])
         if reason := self._reason_to_leave_out(variable):
             action = f"left out of the model, with its {gaps} gaps empty" if gaps else "left out of the model"
             self.events.append(Event(variable.name, action, reason))
@@ -103,7 +111,9 @@ class Rules:
         value, formula = column(variable.position), self.resolve(derive)
         self.computed[variable.position] = derive
         self._stand_ins[variable.position] = where(value.equals(value), value, formula)
-        self.events.append(Event(variable.name, "computed in its gaps, not modelled", f"it is {variable.rule.derive}"))
+        identity = self._identities.get(variable.position)
+        reason = describe(identity, self.table) if identity else f"it is {variable.rule.derive}"
+        self.events.append(Event(variable.name, "computed in its gaps, not modelled", reason))
 
     def _hold_constant(self, variable: Variable, value: float, gaps: int) -> None:
         if variable.rule.bounds is not None and gaps:
@@ -128,6 +138,19 @@ class Rules:
                 f"such as row {self.table.frame.index[stray[0]]!r}. Empty them, or mend the condition."
             )
         self.events.append(Event(variable.name, "left empty where it does not apply", f"it needs {variable.rule.when}"))
+
+
+def _never_seen_together(table: Table, columns: list[int]) -> list[Event]:
+    counts = table.rows - table.missing[columns].sum(axis=1)
+    sparse = [at for at, count in zip(columns, counts, strict=True) if count + counts.min() <= table.rows]
+    seen = (~table.missing[sparse]).astype(np.float32)
+    events = []
+    for position, apart in zip(sparse, np.tril(seen @ seen.T == 0), strict=True):
+        if apart.any():
+            others = quote(table.variables[sparse[k]].name for k in np.flatnonzero(apart))
+            reason = "their relation given the other columns comes from the prior, not from the data"
+            events.append(Event(table.variables[position].name, f"never observed together with {others}", reason))
+    return events
 
 
 def absent_rows(table: Table, conditions: Mapping[int, Expr], position: int) -> np.ndarray:

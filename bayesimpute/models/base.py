@@ -10,6 +10,7 @@ import pandas as pd
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Block, Plan
 from bayesimpute.joint.equation import Equation, as_equations
+from bayesimpute.joint.identities import find_identities
 from bayesimpute.joint.planner import make_plan
 from bayesimpute.joint.printing import describe_plan
 from bayesimpute.joint.priors import Priors
@@ -59,9 +60,10 @@ class JointModel(ABC):
         table = Table(data, columns)
         known = Structure(**structure | {"selection": tuple(as_equations(structure.get("selection")))})
         with Workers.single_blas_thread():
-            plan = make_plan(
-                table, self.priors, self._equations(), as_equations(analysis), self._blocks, self.flexible, known
-            )
+            equations, analyses = self._equations(), as_equations(analysis)
+            if not known.selection:  # which needs the gaps as they are
+                table.identities = find_identities(table, [*equations, *analyses], self.priors.means)
+            plan = make_plan(table, self.priors, equations, analyses, self._blocks, self.flexible, known)
         return replace(self, fixed=(plan, table))
 
     def to_pymc(

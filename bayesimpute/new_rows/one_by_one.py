@@ -51,7 +51,8 @@ class OneByOne:
         gaps = np.isnan(rows.values)
         drawn = {at: completed[at, gaps[at]] for at in self.predictive.filled if gaps[at].any()}
         # The rules apply once more, since a function of typical values is not the typical value of the function.
-        table = EncodedTable(rows.frame, self.predictive.table.variables, rows.values)
+        training = self.predictive.table
+        table = EncodedTable(rows.frame, training.variables, rows.values, training.identities)
         plan = self.predictive.plan_for_new_rows(())
         fills = finish(plan, table, drawn)
         for at in (plan.computed.keys() - plan.conditions.keys()) & drawn.keys():

@@ -90,6 +90,7 @@ class Predictive:
             pd.DataFrame(np.empty((len(index), len(values)), bool), index, self.table.frame.columns),
             self.table.variables,
             np.hstack([values, self._companions]),
+            self.table.identities,
         )
         _check_support(plan, table)
         rng = np.random.Generator(np.random.SFC64([self.seed, fingerprint(values)]))

@@ -42,9 +42,9 @@ def methods_paragraph(imputations: "Imputations", checks: Sequence[Check], poole
         sentences.append(f"The imputation model contained the terms of {_listed(formulas)}.")
     if audit.quantities:
         key = audit.table[audit.table["key"]]
-        sampler = "a Gibbs sampler" if run.sampler.threaded else "PyMC"
+        sampler = " and then ".join(run.sampled_by)
         sentences.append(
-            f"We ran {len(run.chains)} chains of {sampler} (seed {imputations.seed}), and kept "
+            f"We ran {len(run.draws)} chains of {sampler} (seed {imputations.seed}), and kept "
             f"{audit.draws.shape[1]:,} draws from each after warm-up. "
             f"The chains {'met' if audit.converged else 'did not meet'} our criteria of "
             f"convergence: among the key quantities, the largest rank-normalised R-hat was {key['r_hat'].max():.3f} "

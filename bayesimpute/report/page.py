@@ -99,6 +99,8 @@ def _gaps(imputations: "Imputations") -> Iterator[Part]:
 def _model(imputations: "Imputations") -> Iterator[Part]:
     if hasattr(imputations.model, "str_repr"):
         yield Part("code", "\n".join([imputations.model.str_repr(), *map(str, imputations.events)]))
+    elif imputations.model is None:
+        yield Part("text", "The model was your own PyMC model, which the saved file does not hold.")
     else:
         yield Part("code", str(imputations.model))
     yield Part("text", f"The seed was {imputations.seed}.")

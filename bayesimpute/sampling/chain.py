@@ -29,6 +29,7 @@ class Chain(Protocol):
 
 
 class Sampler(Protocol):
+    name: str
     quantities: list[Quantity]
     warm_up_sweeps: int
     most_sweeps: int

@@ -7,6 +7,7 @@ import numpy as np
 from bayesimpute.joint.blocks import Plan, Shift
 from bayesimpute.joint.expression import evaluate
 from bayesimpute.joint.rules import gap_limits
+from bayesimpute.table.identities import DeducedTable, reconcile
 from bayesimpute.table.table import Fills, Table
 
 
@@ -32,8 +33,12 @@ def finish(plan: Plan, table: Table, drawn: Fills) -> Fills:
         if (limits := gap_limits(table, position)) is not None:
             values = np.clip(values, *limits)  # rounding error, or a shift
         fills[position] = np.rint(values) if table.variables[position].whole else values
+    if table.identities:
+        fills = reconcile(table, fills)
     if plan.computed or plan.conditions:
         _apply_rules(plan, table, fills)
+    if isinstance(table, DeducedTable):
+        return table.source_fills(fills, plan.filled)
     return {position: fills[position] for position in plan.filled if position in fills}
 
 

@@ -26,6 +26,7 @@ from bayesimpute.sampling.regression_sampler import RegressionSampler
 from bayesimpute.sampling.roles import assign_roles
 from bayesimpute.sampling.selection_sampler import SelectionSampler
 from bayesimpute.sampling.workspace import State, Workspace
+from bayesimpute.table.identities import deduced
 from bayesimpute.table.table import Table
 
 STARTING_TRIES = 500
@@ -35,9 +36,11 @@ class Gibbs:
     """The part of the sampler that all chains share."""
 
     warm_up_sweeps = 40
+    name = "a Gibbs sampler"
     threaded = True
 
     def __init__(self, plan: Plan, table: Table) -> None:
+        table = deduced(table)
         self.plan, self.table, self.workspace = plan, table, Workspace(table)
         self.roles = assign_roles(plan, table)
         self.blocks: list[BlockSampler] = [

@@ -20,6 +20,7 @@ class Grouped:
             for group, sampler in zip(plan.groups, self.samplers, strict=True)
             for quantity in sampler.quantities
         ]
+        self.name = min(self.samplers, key=lambda sampler: sampler.threaded).name
         self.warm_up_sweeps = max(sampler.warm_up_sweeps for sampler in self.samplers)
         self.most_sweeps = min(sampler.most_sweeps for sampler in self.samplers)
         self.threaded = all(sampler.threaded for sampler in self.samplers)

@@ -14,6 +14,7 @@ from bayesimpute.sampling.chain import Snapshot
 class PymcSampler(ABC):
     """One compiled `step` serves all chains in turn, each keeping its own point and adaptation."""
 
+    name = "PyMC"
     warm_up_sweeps = 700
     most_sweeps = 10_000
     threaded = False

@@ -22,6 +22,7 @@ class Run:
     def __init__(self, sampler: Sampler, chains: int, seed: np.random.SeedSequence, workers: Workers) -> None:
         self.sampler, self.thin = sampler, 1
         self.workers = workers = workers if sampler.threaded else Workers(1, workers.progress)
+        self.sampled_by = [sampler.name]
         self.snapshots: list[Snapshot] = []
         self.draws = np.empty((chains, 0, len(sampler.quantities)))
 

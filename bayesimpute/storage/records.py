@@ -31,6 +31,7 @@ from bayesimpute.storage.saved_run import ChainEnd, RunRecord
 from bayesimpute.table.column import Column
 from bayesimpute.table.encoded import EncodedTable
 from bayesimpute.table.events import Event
+from bayesimpute.table.identities import Identity
 from bayesimpute.table.table import Table
 from bayesimpute.table.times import Clock
 from bayesimpute.table.variable import DecimalBox, Variable
@@ -41,6 +42,7 @@ RECORDS: dict[str, type] = {
     "Clock": Clock,
     "DecimalBox": DecimalBox,
     "Event": Event,
+    "Identity": Identity,
     "Curve": Curve,
     "Predictor": Predictor,
     "Segments": Segments,
@@ -93,7 +95,7 @@ def _expression(op: str, value: Any, *args: Expr) -> Expr:
     return Expr(op, args, value)
 
 
-def _table(frame: pd.DataFrame, variables: list[Variable]) -> Table:
+def _table(frame: pd.DataFrame, variables: list[Variable], identities: tuple[Identity, ...]) -> Table:
     """The variables are stored, since another release might infer other kinds."""
     encoded = np.empty(frame.shape[::-1])
     for variable, (_, series) in zip(variables, frame.items(), strict=True):
@@ -103,7 +105,7 @@ def _table(frame: pd.DataFrame, variables: list[Variable]) -> Table:
             if variable.kind != "identifier":
                 raise
             encoded[variable.position] = np.where(series.isna(), np.nan, 0.0)
-    return EncodedTable(frame, variables, encoded)
+    return EncodedTable(frame, variables, encoded, identities)
 
 
 CODINGS = {
@@ -112,5 +114,5 @@ CODINGS = {
     **values.PANDAS,
     **{name: _by_name(kind) for name, kind in RECORDS.items()},
     "Expr": Coding(Expr, lambda node: [node.op, node.value, *node.args], _expression),
-    "Table": Coding(Table, values.attributes("frame", "variables"), _table, inherited=True),
+    "Table": Coding(Table, values.attributes("frame", "variables", "identities"), _table, inherited=True),
 }

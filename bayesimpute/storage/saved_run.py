@@ -39,6 +39,7 @@ class RunRecord:
     divergences: int
     snapshots: list[Snapshot]
     ends: list[ChainEnd]
+    sampled_by: list[str]
 
 
 def record_run(run: Run, resumable: bool) -> RunRecord:
@@ -47,7 +48,7 @@ def record_run(run: Run, resumable: bool) -> RunRecord:
     else:
         ends = [_end(chain) for chain in run.chains] if resumable else []
     quantities = run.audit.quantities[: run.draws.shape[2]]
-    return RunRecord(run.draws, quantities, run.thin, run.audit.divergences, run.snapshots, ends)
+    return RunRecord(run.draws, quantities, run.thin, run.audit.divergences, run.snapshots, ends, run.sampled_by)
 
 
 def _end(chain: Any) -> ChainEnd:
@@ -65,7 +66,7 @@ class SavedRun(Run):
         self.record, self._plan, self._table = record, plan, table
         self.draws, self.thin, self.snapshots = record.draws, record.thin, list(record.snapshots)
         self.audit = Audit(record.draws, record.quantities, record.divergences)
-        self.workers = Workers(None, progress=True)
+        self.sampled_by, self.workers = record.sampled_by, Workers(None, progress=True)
 
     @property
     def resumed(self) -> bool:
@@ -91,6 +92,7 @@ class SavedRun(Run):
             # Another release traced other quantities, so the trace starts afresh at its full length.
             draws = draws and draws + self.draws.shape[1]
             self.draws = np.empty((len(self.draws), 0, len(self.sampler.quantities)))
+        self.sampled_by = list(dict.fromkeys([*self.sampled_by, self.sampler.name]))
         super().sample(draws)
 
 

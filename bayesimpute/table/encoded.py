@@ -1,6 +1,7 @@
 """A table whose columns were read before."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,21 @@ import pandas as pd
 from bayesimpute.table.table import Table
 from bayesimpute.table.variable import Variable
 
+if TYPE_CHECKING:
+    from bayesimpute.table.identities import Identity
+
 
 class EncodedTable(Table):
     """Takes its variables and values as given, so that a plan made for them still applies."""
 
-    def __init__(self, frame: pd.DataFrame, variables: Sequence[Variable], values: np.ndarray) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        variables: Sequence[Variable],
+        values: np.ndarray,
+        identities: tuple["Identity", ...] = (),
+    ) -> None:
+        self.identities = identities
         self.frame, self.variables, self.values = frame, list(variables), np.ascontiguousarray(values)
         self.missing = np.isnan(self.values)
         self.events = [event for variable in variables for event in variable.events]

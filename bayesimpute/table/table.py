@@ -4,6 +4,7 @@ import copy
 import difflib
 from collections.abc import Hashable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from bayesimpute.table.column import Column
 from bayesimpute.table.events import Event
 from bayesimpute.table.inference import read_variable
 from bayesimpute.table.variable import Variable, dense_dtype, densify
+
+if TYPE_CHECKING:
+    from bayesimpute.table.identities import Identity
 
 Fills = dict[int, np.ndarray]
 """For a column's position, the encoded values of its gaps from top to bottom. NaN leaves a gap empty."""
@@ -32,7 +36,11 @@ class Table:
         Arrays of shape (columns, rows): the encoded data with NaN in the gaps, and the mask of gaps.
     events
         What was doubtful about the columns, and how each was taken.
+    identities
+        Exact linear relations among the columns, once a model has looked for them.
     """
+
+    identities: tuple["Identity", ...] = ()
 
     def __init__(self, data: pd.DataFrame, columns: Mapping[Hashable, Column] | None = None) -> None:
         self.frame = checked_frame(data).copy()

@@ -76,6 +76,13 @@ def test_a_loaded_result_pools_to_the_same_numbers(data, path):
     assert_same_tables(*([result.posterior_summary("y ~ x", draws=20)] for result in (loaded, imp)), **CLOSE)
 
 
+def test_a_loaded_result_gives_the_same_report(data, path):
+    imp = quick(data, analysis="y ~ x", m=8)
+    loaded = reloaded(imp, path)
+    assert loaded.check_calibration(0.4).table.equals(imp.check_calibration(0.4).table)
+    assert "2 chains of a Gibbs sampler" in loaded.report(path.with_suffix(".html")).read_text()
+
+
 COLUMNS = {
     "float32": NUMBERS.astype("float32") / 3,
     "nullable": pd.array(NUMBERS, "UInt8"),
@@ -273,3 +280,4 @@ def test_a_loaded_pymc_model_pools_but_cannot_draw(data, path):
         with pytest.raises(bi.DataError, match="own pymc.Model"):
             draw()
     assert len(loaded) == 3
+    assert "2 chains of PyMC" in loaded.report(path.with_suffix(".html")).read_text()
