@@ -94,4 +94,4 @@ def _model(imputations: "Imputations") -> str:
 def _listed(items: list[str]) -> str:
     if len(items) > MOST_NAMED:
         items = [*items[: MOST_NAMED - 1], f"{len(items) - MOST_NAMED + 1} others"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
