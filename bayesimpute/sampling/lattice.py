@@ -14,9 +14,9 @@ from bayesimpute.sampling.assembler import Assembler
 from bayesimpute.sampling.block_sampler import BlockSampler, Reaction
 from bayesimpute.sampling.moves import choose, restricted
 
-# The points span about ±4.5, as latents are about standard normal.
+# Latents are about standard normal. The points mostly span ±4, and sometimes ±10 to reach an outlying row.
 HALF_POINTS = 6
-SPACING = (0.55, 0.95)
+SPACING = (0.6, 1.7)
 
 Latents = Mapping[BlockSampler, Mapping[int, Expr]]
 
@@ -46,7 +46,7 @@ def add_lattice_move(
                 log_ratio = restricted(log_ratio, inside >= moving[block, j])
         return Reaction(log_ratio, stores)
 
-    spacing = SPACING[0] + (SPACING[1] - SPACING[0]) * uniform()
+    spacing = SPACING[0] + (SPACING[1] - SPACING[0]) * uniform() ** 4
     place = call("floor", total(cell * direction[key] for key, cell in cells.items()) / spacing)
     steps = (spacing * (k - place) for k in range(-HALF_POINTS, HALF_POINTS))
     step = choose(spacing * 0, steps, lambda step: reaction(step).log_ratio)
