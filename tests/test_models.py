@@ -189,3 +189,13 @@ def test_default_priors_survive_separation_and_more_columns_than_rows():
     imp = bi.impute(wide, bi.RegressionChain(), m=10, seed=1, progress=False)
     assert imp.converged
     assert 0.7 < np.std([table.to_numpy()[wide.isna()] for table in imp]) < 2
+
+
+def test_a_linear_analysis_does_not_force_normal_errors_on_a_skewed_outcome():
+    rng, n = np.random.default_rng(0), 1500
+    x = rng.normal(size=n)
+    y = rng.lognormal(x / 2, 0.7)
+    data = pd.DataFrame({"x": x, "y": y}).mask(rng.random((n, 2)) < 0.3)
+    drawn = stacked(bi.impute(data, analysis="y ~ x", **QUICK), "y", data.y.isna())
+    assert np.quantile(drawn, [0.1, 0.5, 0.9]) == pytest.approx(np.quantile(y, [0.1, 0.5, 0.9]), rel=0.15)
+    assert stacked(bi.impute(data, analysis=bi.Equation("y ~ x", "normal"), **QUICK), "y", data.y.isna()).min() < 0

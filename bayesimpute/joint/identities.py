@@ -23,7 +23,9 @@ SPARE_ROWS = 10
 EXACT = 1e-5
 
 
-def find_identities(table: Table, equations: Sequence[Equation], modelled: Iterable[Hashable] = ()) -> tuple[Identity, ...]:
+def find_identities(
+    table: Table, equations: Sequence[Equation], modelled: Iterable[Hashable] = ()
+) -> tuple[Identity, ...]:
     """An identity reads no column that an earlier one computes. Outcomes and `modelled` columns are never computed."""
     pool = _candidates(table)
     if len(pool) < 2:

@@ -21,6 +21,7 @@ from bayesimpute.joint.not_at_random import read_selections, read_shifts, select
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.rules import Rules, in_order
 from bayesimpute.joint.sections import Section
+from bayesimpute.joint.skewed_outcomes import relaxed_block
 from bayesimpute.joint.structure import Structure
 from bayesimpute.joint.survival import cox_block
 from bayesimpute.joint.terms import INTERCEPT
@@ -102,6 +103,11 @@ def make_plan(
             omitted = earlier - _direct_inputs(link, rules) - (statuses if link.event is not None else set())
             predictors += [term for at in sorted(omitted) for term in builder.terms.linear(at)]
         family = link.equation.family_for(table.variables[position].kind)
+        unstated_normal = flexible and not stated and family == "normal" and link.outcome.op == "column"
+        if unstated_normal and (relaxed := relaxed_block(builder, position, predictors)):
+            blocks.append(relaxed)
+            earlier.add(position)
+            continue
         if (
             family in PLAIN_FAMILIES
             and whole is None
