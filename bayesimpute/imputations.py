@@ -144,7 +144,7 @@ class Imputations(Sequence[pd.DataFrame]):
     def plot_imputed(self, columns: Sequence[Hashable] | None = None, kind: Kind | None = None) -> "Figure":
         """Observed against imputed values, by default for the 12 columns with most gaps.
 
-        `kind` is ``"density"``, ``"strip"`` or ``"bars"``. By default categories get bars, and numbers a density.
+        `kind` is ``"density"``, ``"strip"`` or ``"bars"``. By default it suits each column.
         """
         return plot_imputed(self, columns, kind)
 

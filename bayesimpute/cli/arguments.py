@@ -27,6 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "impute Card and Krueger's minimum-wage survey, and analyse it three ways", "--seed 7")
     _add_seed(demo, default=1)
+    _add_report(demo)
 
     describe = command("describe", "count a file's gaps, and test what they depend on", "survey.sav --na -99")
     describe.add_argument("--tests", action="store_true", help="add a logistic regression of each column's gaps")
@@ -55,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--draws", type=_whole(1), help="draws for each chain (default: until the audit passes)")
     add("--quiet", action="store_true", help="print only warnings and errors")
     _add_seed(impute)
+    _add_report(impute)
     _add_file(impute)
     _add_columns(impute)
 
@@ -76,6 +78,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_seed(parser: argparse.ArgumentParser, default: int | None = None) -> None:
     parser.add_argument("--seed", type=_whole(0), default=default, help="makes the run repeatable")
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="PAGE", help="also check the imputations, and write an .html report")
 
 
 def _add_formula(parser: argparse.ArgumentParser) -> None:

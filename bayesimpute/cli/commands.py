@@ -10,6 +10,7 @@ import bayesimpute as bi
 from bayesimpute.cli.arguments import AUDIT_FAILED, MODELS
 from bayesimpute.cli.inputs import analysis, column_rules, read_table
 from bayesimpute.errors import DataError
+from bayesimpute.report.path import check_report_path
 from bayesimpute.table import files
 from bayesimpute.table.boundary import MOST_CELLS
 
@@ -19,6 +20,7 @@ DEMO_FORMULA, DEMO_TERM = "emptot ~ nj * treatment", "nj:treatment"
 def demo(arguments: Namespace) -> int:
     from bayesimpute.pooling.analysis import fit_analysis
 
+    page = arguments.report and check_report_path(arguments.report)
     print("Did New Jersey's 1992 rise in the minimum wage cost jobs? Card and Krueger (1994) surveyed")
     print("410 restaurants there (nj = 1) and in Pennsylvania, before and after (treatment = 1).")
     data = bi.datasets.card_krueger()
@@ -34,6 +36,8 @@ def demo(arguments: Namespace) -> int:
     print(f"\n== The difference in differences ==\n{DEMO_TERM} in {DEMO_FORMULA}, in full-time jobs a restaurant:")
     print(results[["estimate", "se", "lower", "upper"]].to_string(float_format="{:.2f}".format))
     print("The intervals are 95%, and treat the two visits to a restaurant as independent.")
+    if page:
+        print(f"\nWrote the report {imputations.report(page)}.")
     return 0 if imputations.converged else AUDIT_FAILED
 
 
@@ -50,6 +54,7 @@ def describe(arguments: Namespace) -> int:
 def impute(arguments: Namespace) -> int:
     data, output = read_table(arguments), Path(arguments.output).expanduser()
     _check_output(output, Path(arguments.file).expanduser(), data, arguments.m)
+    page = arguments.report and check_report_path(arguments.report)
     imputations = bi.impute(
         data,
         getattr(bi, MODELS[arguments.model])() if arguments.model else None,
@@ -67,6 +72,10 @@ def impute(arguments: Namespace) -> int:
         print(f"--seed {imputations.seed} repeats this run.")
         for formula in arguments.analysis:
             print(f"\n{imputations.pool(formula)}")
+    if page:
+        imputations.report(page)
+        if not arguments.quiet:
+            print(f"\nWrote the report {page}.")
     return 0 if imputations.converged else AUDIT_FAILED
 
 

@@ -11,6 +11,8 @@ from scipy import special
 
 from bayesimpute.diagnostics.check import FEWEST_CELLS, Check, comparable, drawn_variables, results
 from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import Plan
+from bayesimpute.joint.expression import columns_read
 from bayesimpute.plots import checks as plots
 from bayesimpute.sampling.choice import sampler_for
 from bayesimpute.sampling.run import Run
@@ -50,14 +52,17 @@ def check_calibration(imputations: "Imputations", share: float) -> Calibration:
         raise DataError(f"share must be above 0 and at most 0.5, not {share!r}.")
     table, rng = imputations.table, np.random.default_rng([imputations.seed, 1])
     hidden = {variable: _choose(table, variable, share, rng) for variable in drawn_variables(imputations)}
-    predicted = _predict(imputations, {v: rows for v, rows in hidden.items() if len(rows) >= FEWEST_CELLS}, rng)
+    tested = {variable: at for variable, at in hidden.items() if len(at) >= FEWEST_CELLS}
+    mask = _mask(table, imputations.plan, tested)
+    predicted, left = _predict(imputations, tested, mask, rng), (~table.missing & ~mask).sum(axis=1)
     rows: dict[Hashable, dict[str, Any]] = {v.name: {"kind": v.kind, "cells": len(at)} for v, at in hidden.items()}
     ranks = {}
     for variable, draws in predicted.items():
         values = np.vstack([table.values[variable.position, hidden[variable]], draws])
         # Categories are also ranked by how often they are predicted, which shows over- and underconfidence.
         orders = [values, _frequencies(values)] if variable.categorical else [values]
-        p, worst = min(((_uniformity(u), u) for u in (_rank(order, rng) for order in orders)), key=lambda pair: pair[0])
+        candidates = [_rank(order, rng) for order in orders]
+        p, worst = min(((_uniformity(u, left[variable.position]), u) for u in candidates), key=lambda pair: pair[0])
         steps = (np.arange(len(worst)) + 0.5) / len(worst)
         distance = np.abs(np.sort(worst) - steps).max() + 0.5 / len(worst)
         coverage = {f"coverage_{level}": np.mean(np.abs(worst - 0.5) < level / 200) for level in (50, 95)}
@@ -81,7 +86,7 @@ def _choose(table: Table, variable: Variable, share: float, rng: np.random.Gener
 
 
 def _predict(
-    imputations: "Imputations", hidden: dict[Variable, np.ndarray], rng: np.random.Generator
+    imputations: "Imputations", hidden: dict[Variable, np.ndarray], mask: np.ndarray, rng: np.random.Generator
 ) -> dict[Variable, np.ndarray]:
     """Draws of shape (prediction, hidden cell). The model is planned afresh, so that nothing has seen the cells."""
     if not hidden:
@@ -90,8 +95,8 @@ def _predict(
         raise DataError("Calibration needs to refit the model to other gaps, which your own pymc.Model cannot do.")
     original, first = imputations.table, imputations.run
     frame = original.frame.copy()
-    for variable, rows in hidden.items():
-        frame.isetitem(variable.position, frame.iloc[:, variable.position].mask(np.isin(range(len(frame)), rows)))
+    for at in np.flatnonzero(mask.any(axis=1)).tolist():
+        frame.isetitem(at, frame.iloc[:, at].mask(mask[at]))
     rules = {variable.name: replace(variable.rule, shift=None, shift_when=None) for variable in original.variables}
     # The cells were hidden at random, whatever is assumed of the real gaps.
     structure = vars(replace(imputations.plan.structure, selection=()))
@@ -107,11 +112,24 @@ def _predict(
     for variable, rows in hidden.items():
         at, refitted = variable.position, table.variables[variable.position]
         if at in plan.filled:
-            places = np.searchsorted(np.flatnonzero(table.missing[at]), rows)
-            draws = np.array([snapshot.fills[at][places] for snapshot in run.snapshots])
+            column, draws = table.values[at].copy(), np.empty((PREDICTIONS, len(rows)))
+            for draw, snapshot in zip(draws, run.snapshots, strict=True):
+                column[table.missing[at]] = snapshot.fills[at]
+                draw[:] = column[rows]
             # Hiding can change a column's encoding, such as the order of its labels.
             predicted[variable] = variable.encode(pd.Series(refitted.decode(draws.ravel()))).reshape(draws.shape)
     return predicted
+
+
+def _mask(table: Table, plan: Plan, hidden: dict[Variable, np.ndarray]) -> np.ndarray:
+    """The hidden cells, and the derived values and follow-up answers that betray them."""
+    mask = np.zeros_like(table.missing)
+    for variable, rows in hidden.items():
+        mask[variable.position, rows] = True
+    for at in plan.rule_order:
+        rules = [found[at] for found in (plan.computed, plan.conditions) if at in found]
+        mask[at] |= mask[list(columns_read(*rules))].any(axis=0)
+    return mask
 
 
 def _rank(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -125,7 +143,11 @@ def _frequencies(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, [(values == row).sum(axis=0) for row in values])
 
 
-def _uniformity(ranks: np.ndarray) -> float:
-    """The p-value of Neyman's smooth test, whose terms stand for bias, spread, skew and tails."""
+def _uniformity(ranks: np.ndarray, fitted_cells: int) -> float:
+    """The p-value of Neyman's smooth test, whose terms stand for bias, spread, skew and tails.
+
+    All the ranks share the error of a model that was fitted to `fitted_cells`, so they count as fewer.
+    """
+    effective = len(ranks) * fitted_cells / (len(ranks) + fitted_cells)
     means = legendre.legvander(2 * ranks - 1, DEGREE)[:, 1:].mean(axis=0)
-    return float(special.chdtrc(DEGREE, len(ranks) * (2 * np.arange(1, DEGREE + 1) + 1) @ means**2))
+    return float(special.chdtrc(DEGREE, effective * (2 * np.arange(1, DEGREE + 1) + 1) @ means**2))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesimpute.errors import DataError
 from bayesimpute.joint.rules import gap_limits
+from bayesimpute.plots.panels import Scale
 from bayesimpute.pooling.inference import Displayed
 from bayesimpute.table.table import Fills, Table
 from bayesimpute.table.variable import Variable
@@ -95,6 +96,11 @@ def comparable(table: Table, position: int) -> np.ndarray:
     all_gaps.missing = np.ones_like(table.missing) if table.variables[position].rule.bounds else table.missing
     low, high = gap_limits(all_gaps, position) or (-np.inf, np.inf)
     return (low <= table.values[position]) & (table.values[position] <= high)
+
+
+def scale_of(variable: Variable) -> Scale:
+    named = variable.labels is not None or variable.clock is not None
+    return Scale(str(variable.name), variable.level_name if named else None, variable.support)
 
 
 def filled_values(table: Table, fills: Fills) -> np.ndarray:

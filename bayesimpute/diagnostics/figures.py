@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from bayesimpute.diagnostics.check import MOST_PANELS, as_list, filled_values
+from bayesimpute.diagnostics.check import FEWEST_CELLS, MOST_PANELS, as_list, filled_values, scale_of
 from bayesimpute.errors import DataError
 from bayesimpute.plots import imputed as plots
 from bayesimpute.plots.forest import forest
-from bayesimpute.table.variable import Variable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,9 +32,11 @@ def plot_imputed(imputations: "Imputations", columns: Sequence[Hashable] | None,
         raise DataError(f"Only columns with imputed gaps can be plotted. They are {names or 'none'}.")
     panels = []
     for at in positions:
-        variable, drawn = table.variables[at], [snapshot.fills[at] for snapshot in snapshots]
-        chosen = kind or ("bars" if variable.categorical else "density")
-        panels.append(plots.Panel(_axis(variable), chosen, table.observed(at), [d[~np.isnan(d)] for d in drawn]))
+        variable, observed = table.variables[at], table.observed(at)
+        drawn = [snapshot.fills[at][~np.isnan(snapshot.fills[at])] for snapshot in snapshots]
+        discrete = variable.categorical or len(np.unique(observed)) == 1
+        chosen = kind or ("bars" if discrete else "strip" if len(drawn[0]) < FEWEST_CELLS else "density")
+        panels.append(plots.Panel(scale_of(variable), chosen, observed, drawn))
     return plots.distributions(panels)
 
 
@@ -43,15 +44,10 @@ def plot_scatter(imputations: "Imputations", x: Hashable, y: Hashable) -> "Figur
     table, snapshots = imputations.table, imputations.run.snapshots[:SCATTERED_IMPUTATIONS]
     pair = [table.position(x), table.position(y)]
     completed = [filled_values(table, snapshot.fills)[pair] for snapshot in snapshots]
-    return plots.scatter(completed, table.missing[pair].any(axis=0), *(_axis(table.variables[at]) for at in pair))
+    return plots.scatter(completed, table.missing[pair].any(axis=0), *(scale_of(table.variables[at]) for at in pair))
 
 
 def plot_forest(pooled: pd.DataFrame, posterior: pd.DataFrame) -> "Figure":
     summaries = {"Rubin's rules": pooled, "Full posterior": posterior.rename(columns={"mean": "estimate"})}
     shared = [term for term in pooled.index if term in posterior.index]
     return forest(pd.concat({name: table.loc[shared].rename(index=str) for name, table in summaries.items()}))
-
-
-def _axis(variable: Variable) -> plots.Scale:
-    named = variable.labels is not None or variable.clock is not None
-    return plots.Scale(str(variable.name), variable.level_name if named else None, variable.support)

@@ -13,7 +13,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesimpute.diagnostics.check import FEWEST_CELLS, Check, comparable, drawn_variables, filled_values, results
+from bayesimpute.diagnostics.check import (
+    FEWEST_CELLS,
+    Check,
+    comparable,
+    drawn_variables,
+    filled_values,
+    results,
+    scale_of,
+)
 from bayesimpute.diagnostics.missingness_tests import _logistic
 from bayesimpute.plots import checks as plots
 from bayesimpute.table.numeric import numeric_view
@@ -41,9 +49,9 @@ ADVICE = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PropensityCheck(Check):
-    """`points` holds, by column, the first imputation's rows: `propensity`, `value` and whether it is `imputed`."""
+    """`points` holds, by column, what `plot` shows of the first imputation."""
 
-    points: dict[Hashable, pd.DataFrame]
+    points: dict[Hashable, plots.Points]
 
     def plot(self, columns: Sequence[Hashable] | None = None) -> "Figure":
         """Values against the propensity to be missing, by default for the 12 worst columns."""
@@ -51,7 +59,7 @@ class PropensityCheck(Check):
 
 
 def check_propensity(imputations: "Imputations") -> PropensityCheck:
-    table, variables = imputations.table, drawn_variables(imputations)
+    table, variables, first = imputations.table, drawn_variables(imputations), imputations.run.snapshots[0]
     sample = np.sort(np.random.default_rng(imputations.seed).permutation(table.rows)[:MOST_ROWS])
     eligible = {v: (comparable(table, v.position) | table.missing[v.position])[sample] for v in variables}
     contrasts: dict[Variable, list[np.ndarray]] = {variable: [] for variable in variables}
@@ -69,10 +77,10 @@ def check_propensity(imputations: "Imputations") -> PropensityCheck:
             if variable.name not in points:
                 points[variable.name] = _points(table, variable, column, gaps, logit)
     rows = {
-        v.name: {"kind": v.kind, "gaps": int(table.missing[v.position].sum())} | _judge(v, found)
+        v.name: {"kind": v.kind, "imputed": int(np.isfinite(first.fills[v.position]).sum())} | _judge(v, found)
         for v, found in contrasts.items()
     }
-    summary = results(rows, ["kind", "gaps", "shift", "spread"])
+    summary = results(rows, ["kind", "imputed", "shift", "spread"])
     return PropensityCheck(summary, "Observed against imputed at equal propensity", EXPLANATION, ADVICE, points)
 
 
@@ -140,11 +148,10 @@ def _judge(variable: Variable, contrasts: list[np.ndarray]) -> dict[str, object]
     return found | {"p": min(1, 2 * len(z) * special.ndtr(-z.max()))}
 
 
-def _points(table: Table, variable: Variable, column: np.ndarray, gaps: np.ndarray, logit: np.ndarray) -> pd.DataFrame:
-    label = ""
+def _points(table: Table, variable: Variable, column: np.ndarray, gaps: np.ndarray, logit: np.ndarray) -> plots.Points:
+    level = None
     if variable.kind in ("binary", "nominal"):
-        level = _commonest_levels(table, variable)[0]
-        column, label = 1.0 * (column == level), f"Share {variable.level_name(level)}"
-    points = pd.DataFrame({"propensity": special.expit(logit), "value": column, "imputed": gaps})
-    points.attrs["share"] = label
-    return points
+        commonest = _commonest_levels(table, variable)[0]
+        column, level = 1.0 * (column == commonest), variable.level_name(commonest)
+    rows = pd.DataFrame({"propensity": special.expit(logit), "value": column, "imputed": gaps})
+    return plots.Points(rows, scale_of(variable), level)

@@ -1,25 +1,17 @@
 """Plots of observed against imputed values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesimpute.plots.panels import IMPUTED, OBSERVED, grid, legend, shorten, some
+from bayesimpute.plots.panels import IMPUTED, MOST_LEVELS, OBSERVED, Scale, grid, legend, mark, shorten, some
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_LEVELS, GRID_POINTS = 12, 256
+GRID_POINTS = 256
 COLORS = {"Observed": OBSERVED, "Imputed": IMPUTED}
-
-
-class Scale(NamedTuple):
-    """A column's name, the text of a value that is not a plain number, and its categories if it has any."""
-
-    name: str
-    text: Callable[[float], str] | None
-    levels: np.ndarray | None
 
 
 class Panel(NamedTuple):
@@ -44,8 +36,8 @@ def scatter(completed: Sequence[np.ndarray], imputed: np.ndarray, x: Scale, y: S
         for rows, color, alpha in (np.flatnonzero(~imputed), OBSERVED, 0.3), (np.flatnonzero(imputed), IMPUTED, 0.7):
             rows = rows[some(len(rows))]
             axes.scatter(_spread(across[rows], x, 1), _spread(up[rows], y, 2), 9, color, alpha=alpha, linewidths=0)
-    _ticks(cells[0].xaxis, x)
-    _ticks(cells[0].yaxis, y)
+    mark(cells[0].xaxis, x)
+    mark(cells[0].yaxis, y)
     figure.supxlabel(shorten(x.name), parse_math=False, size=10)
     figure.supylabel(shorten(y.name), parse_math=False, size=10)
     legend(figure, COLORS)
@@ -69,7 +61,7 @@ def _density(axes: Any, panel: Panel) -> None:
         axes.plot(edges[1:] - step / 2, gaussian_filter1d(shares, width / step, mode="constant"), color, linewidth=line)
     axes.set(yticks=[], ylim=(0, None))
     axes.spines["left"].set_visible(False)
-    _ticks(axes.xaxis, panel.scale)
+    mark(axes.xaxis, panel.scale)
 
 
 def _strip(axes: Any, panel: Panel) -> None:
@@ -79,7 +71,7 @@ def _strip(axes: Any, panel: Panel) -> None:
         color = IMPUTED if place else OBSERVED
         axes.scatter(place + rng.uniform(-0.3, 0.3, len(shown)), shown, 5, color, alpha=0.5, linewidths=0)
     axes.set_xticks(range(len(panel.imputed) + 1), ["obs.", *range(1, len(panel.imputed) + 1)])
-    _ticks(axes.yaxis, panel.scale)
+    mark(axes.yaxis, panel.scale)
 
 
 def _bars(axes: Any, panel: Panel) -> None:
@@ -91,7 +83,7 @@ def _bars(axes: Any, panel: Panel) -> None:
     axes.barh(places - 0.2, observed, 0.4, color=OBSERVED)
     axes.barh(places + 0.2, np.mean(drawn, axis=0), 0.4, color=IMPUTED)
     axes.hlines(places + 0.2, np.min(drawn, axis=0), np.max(drawn, axis=0), color="black", linewidth=0.8)
-    axes.set_yticks(places, _texts(shown, panel.scale), parse_math=False)
+    axes.set_yticks(places, panel.scale.texts(shown), parse_math=False)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter("{x:.0%}")
     if len(shown) < len(levels):
@@ -103,18 +95,3 @@ def _spread(values: np.ndarray, scale: Scale, seed: int) -> np.ndarray:
     if scale.levels is None or len(scale.levels) < 2:
         return values
     return values + np.diff(scale.levels).min() * np.random.default_rng(seed).uniform(-0.2, 0.2, len(values))
-
-
-def _ticks(axis: Any, scale: Scale) -> None:
-    if scale.levels is not None:
-        ticks = scale.levels[:: max(1, -(-len(scale.levels) // MOST_LEVELS))]
-    elif scale.text is not None:
-        low, high = axis.get_data_interval()
-        ticks = np.linspace(low, high, 7)[1::2].round()
-    else:
-        return
-    axis.set_ticks(ticks, _texts(ticks, scale), parse_math=False)
-
-
-def _texts(values: np.ndarray, scale: Scale) -> list[str]:
-    return [shorten(scale.text(value), 19) if scale.text else f"{value:g}" for value in values]

@@ -1,8 +1,9 @@
 """What the plots with a panel for each column share."""
 
-from collections.abc import Container, Hashable, Sequence
+import textwrap
+from collections.abc import Callable, Container, Hashable, Sequence
 from math import ceil
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OBSERVED, IMPUTED = "#2f5d8a", "#c8452d"
-IN_A_ROW, LONGEST_TITLE, MOST_POINTS = 3, 40, 1500
+IN_A_ROW, LONGEST_TITLE, MOST_POINTS, MOST_LEVELS = 3, 40, 1500, 12
+
+
+class Scale(NamedTuple):
+    """A column's name, the text of a value that is not a plain number, and its categories if it has any."""
+
+    name: str
+    text: Callable[[float], str] | None
+    levels: np.ndarray | None
+
+    def texts(self, values: np.ndarray) -> list[str]:
+        if self.text is None:
+            return [f"{value:g}" for value in values]
+        return [textwrap.fill(shorten(self.text(value).removesuffix(" 00:00:00"), 30), 16) for value in values]
 
 
 def grid(titles: Sequence[Hashable], flagged: Container[Hashable] = (), **shared: Any) -> tuple["Figure", list[Any]]:
@@ -35,6 +49,18 @@ def legend(figure: "Figure", colors: dict[str, str]) -> None:
 
     handles = [Patch(color=color, label=label) for label, color in colors.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=min(len(colors), 8), frameon=False, fontsize=9)
+
+
+def mark(axis: Any, scale: Scale) -> None:
+    """Label an axis with a column's own categories or dates."""
+    if scale.levels is not None:
+        ticks = scale.levels[:: max(1, -(-len(scale.levels) // MOST_LEVELS))]
+    elif scale.text is not None:
+        low, high = axis.get_data_interval()
+        ticks = np.linspace(low, high, 7)[1::2].round()
+    else:
+        return
+    axis.set_ticks(ticks, scale.texts(ticks), parse_math=False)
 
 
 def shorten(name: Hashable, longest: int = LONGEST_TITLE) -> str:

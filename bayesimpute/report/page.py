@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from matplotlib import pyplot
 
-from bayesimpute.convergence.audit import RULES, Audit
+from bayesimpute.convergence.audit import Audit
+from bayesimpute.convergence.judging import RULES
 from bayesimpute.diagnostics.calibration import Calibration
-from bayesimpute.diagnostics.check import MOST_PANELS, Check, drawn_variables
+from bayesimpute.diagnostics.check import LEVEL, MOST_PANELS, Check, drawn_variables
 from bayesimpute.diagnostics.figures import plot_forest
 from bayesimpute.diagnostics.missingness import CAVEAT, Missingness
 from bayesimpute.diagnostics.propensity import PropensityCheck
@@ -128,9 +129,13 @@ def _checks(imputations: "Imputations", checks: list[Check], skipped: list[str])
         return
     many = count > MOST_PANELS
     which = f" These are the {MOST_PANELS} columns with most gaps." * many
-    caption = f"Each red curve is one imputation. Gaps that are missing at random may differ from the rest.{which}"
+    caption = (
+        "Each red curve or strip is one imputation, and whiskers span several. "
+        f"Values that are missing at random may differ from the observed ones.{which}"
+    )
     yield picture(imputations.plot_imputed(), caption)
     yield from (Part("text", reason) for reason in skipped)
+    yield Part("note", f"Below, beyond chance means that p is under {LEVEL} divided by the number of columns tested.")
     for check in checks:
         yield Part("heading", check.title)
         yield Part("note", check.explanation)
