@@ -26,6 +26,7 @@ from bayesimpute.new_rows.predictive import Predictive
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
 from bayesimpute.pooling.posterior import summarise_draws, summarise_posterior
 from bayesimpute.pooling.rubin import Pooled
+from bayesimpute.sampling.memory import check_extension
 from bayesimpute.sampling.run import Run
 from bayesimpute.table.events import Event
 from bayesimpute.table.files import stack
@@ -172,7 +173,8 @@ class Imputations(Sequence[pd.DataFrame]):
         `m` adds that many imputations.
         """
         count = check_count("m", m, 0)
-        if check_count("draws", draws, 0):
+        check_extension(self.table, self.run.draws.shape, check_count("draws", draws, 0), count)
+        if draws:
             self.run.sample(draws)
             count += len(self)
             self.run.snapshots = []

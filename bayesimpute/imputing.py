@@ -14,7 +14,8 @@ from bayesimpute.models.base import Analyses, Columns, JointModel
 from bayesimpute.models.copula import Copula
 from bayesimpute.sampling.chain import Sampler
 from bayesimpute.sampling.choice import sampler_for
-from bayesimpute.sampling.run import Run
+from bayesimpute.sampling.memory import check_run
+from bayesimpute.sampling.run import FIRST_DRAWS, Run
 from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.table import Table
 
@@ -108,6 +109,7 @@ def impute(
         model = model.for_data(data, analysis=analysis, columns=columns, **structure)
         assert model.fixed is not None
         plan, table = model.fixed
+        check_run(plan, table, chains, draws or FIRST_DRAWS, count)
         with workers.single_blas_thread():
             engine = sampler_for(plan, table, nuts=sampler == "nuts")
     else:

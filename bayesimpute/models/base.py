@@ -16,6 +16,7 @@ from bayesimpute.joint.printing import describe_plan
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.sections import Section
 from bayesimpute.joint.structure import Structure
+from bayesimpute.sampling.memory import check_table
 from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.column import Column
 from bayesimpute.table.table import Table
@@ -58,6 +59,7 @@ class JointModel(ABC):
         The further keywords are those of `impute` that describe the rows and the gaps, such as `by`.
         """
         table = Table(data, columns)
+        check_table(table)
         known = Structure(**structure | {"selection": tuple(as_equations(structure.get("selection")))})
         with Workers.single_blas_thread():
             equations, analyses = self._equations(), as_equations(analysis)

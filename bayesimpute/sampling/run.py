@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesimpute.convergence.audit import Audit
+from bayesimpute.errors import warn
 from bayesimpute.sampling.chain import Chain, Sampler, Snapshot
+from bayesimpute.sampling.memory import draws_bytes, fits
 from bayesimpute.sampling.workers import Job, Workers
 
 FIRST_DRAWS = 300
@@ -44,6 +46,9 @@ class Run:
         while (failures := self.audit.key_failures or self.audit.failures) and self.draws.shape[1] * self.thin < cap:
             growth = min(max(1.1 * failures[0].shortfall, 1.25), 2.5)
             length = min(math.ceil(growth * self.draws.shape[1]), math.ceil(cap / self.thin))
+            if not fits(draws_bytes(self.draws[:, 0].size * min(length, MOST_KEPT_DRAWS))):
+                warn("The chains stop early, because more draws would not fit in memory.")
+                return
             self.draws = self.draws[:, int(DISCARDED * self.draws.shape[1]) :]
             if length > MOST_KEPT_DRAWS:
                 self.draws, self.thin, length = self.draws[:, 1::2], 2 * self.thin, math.ceil(length / 2)

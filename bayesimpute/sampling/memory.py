@@ -1,0 +1,108 @@
+"""Refuse a run that would not fit in memory, before it starts."""
+
+from pathlib import Path
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
+from bayesimpute.kernels.latent import PANEL
+from bayesimpute.sampling.latent_sampler import MOST_CORRELATIONS
+from bayesimpute.table.table import Table
+
+FLOAT = 8
+# The audit holds the draws about this many times over.
+COPIES_OF_DRAWS = 5
+# Each modelled column's margin, scores, starting values, masks and lists of rows, which the chains share.
+SHARED_COPIES = 14
+TOO_SMALL_TO_CHECK = 2**27
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+ADVICE = {
+    "the model": "drop columns, or split the rows into groups and impute each",
+    "the chains": "use fewer chains, or keep only the columns of the analysis and those that predict their gaps",
+    "the draws": "lower draws, or drop columns",
+    "the imputations": "lower m",
+}
+
+
+def check_table(table: Table) -> None:
+    """The least that any model of the table needs. Planning a large one takes minutes, so this comes first."""
+    incomplete = int(table.missing.any(axis=1).sum())
+    require({"the model": (2 * len(table.variables) + SHARED_COPIES * incomplete) * table.rows * FLOAT})
+
+
+def check_run(plan: Plan, table: Table, chains: int, draws: int, m: int) -> None:
+    parts = [(group.plan, int(group.rows.sum())) for group in plan.groups] or [(plan, table.rows)]
+    traced = sum(_traced(part) for part, _ in parts)
+    require(
+        {
+            "the chains": sum(_columns_held(part, chains) * rows for part, rows in parts) * FLOAT,
+            "the draws": draws_bytes(chains * draws * traced),
+            "the imputations": m * FLOAT * (int(table.missing[list(plan.filled)].sum()) + traced),
+        }
+    )
+
+
+def check_extension(table: Table, kept: tuple[int, ...], draws: int, m: int) -> None:
+    """`kept` is the shape of the draws so far."""
+    chains, length, traced = kept
+    require(
+        {
+            "the draws": draws and draws_bytes(chains * (length + draws) * traced),
+            "the imputations": m * FLOAT * (int(table.missing.sum()) + traced),
+        }
+    )
+
+
+def draws_bytes(numbers: int) -> int:
+    return COPIES_OF_DRAWS * FLOAT * numbers
+
+
+def fits(needed: int) -> bool:
+    return needed < TOO_SMALL_TO_CHECK or needed <= free_bytes()
+
+
+def require(needs: dict[str, int]) -> None:
+    """`needs` holds bytes, by the keys of `ADVICE`."""
+    if not fits(needed := sum(needs.values())):
+        largest = max(needs, key=needs.__getitem__)
+        raise DataError(
+            f"This run needs about {needed / 1e9:,.1f} GB of memory, and {free_bytes() / 1e9:,.1f} GB is free. "
+            f"Most of it is for {largest}: {ADVICE[largest]}."
+        )
+
+
+def free_bytes() -> int:
+    """What the system has available, within a container's limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if CONTAINER_LIMIT.is_file() and (limit := CONTAINER_LIMIT.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return max(free, 0)
+
+
+def _columns_held(plan: Plan, chains: int) -> int:
+    """How many arrays as long as the table the sampler holds."""
+    read = set().union(*map(inputs, plan.blocks)) if len(plan.blocks) > 1 else set()
+    each, shared = len(read), 0
+    for block in plan.blocks:
+        p, q = len(block.margins), len(block.predictors)
+        if isinstance(block, LatentBlock):
+            each += q + p * (2 if read else 1) + min(p, PANEL) + 2
+        else:
+            each += q + 2 * len(block.family.predictors) + 1
+        shared += q + SHARED_COPIES * p
+    return chains * each + shared
+
+
+def _traced(plan: Plan) -> int:
+    """About how many numbers each draw keeps."""
+    count = 0
+    for block in plan.blocks:
+        if isinstance(block, LatentBlock):
+            p = len(block.margins)
+            count += p * (len(block.predictors) + 4) + min(p * (p - 1) // 2, MOST_CORRELATIONS)
+            count += sum(margin.segments.count for margin in block.margins)
+        else:
+            count += len(block.prior_mean) + 2
+    return count
