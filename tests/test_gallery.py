@@ -13,6 +13,6 @@ SCRIPTS = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
     "script", [pytest.param(s, id=s.stem, marks=[pytest.mark.slow] * ("pymc" in s.stem)) for s in SCRIPTS]
 )
 def test_each_definition_runs_and_converges(script):
-    results = [value for value in runpy.run_path(script).values() if isinstance(value, bi.Imputations)]
+    results = [value for value in runpy.run_path(str(script)).values() if isinstance(value, bi.Imputations)]
     assert results
     assert all(imp.converged for imp in results)

@@ -73,6 +73,8 @@ def _review_numbers(name: Hashable, labels: list[str]) -> Event:
         return Event(name, "treated as text", "it holds codes with letters or leading zeros")
     if len(labels) <= 2 and not markers and not strays:
         return Event(name, "treated as text", "it holds only two numbers")
+    if not markers and len(labels) <= 10 and strays and all(len(label) == 1 and label.isalnum() for label in labels):
+        return Event(name, "treated as text", f"it mixes single digits with {quote(strays)}, as grades do")
     otherwise = "If the values are codes, give the column the kind 'nominal' or 'identifier'."
     if strays:
         raise DataError(

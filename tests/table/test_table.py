@@ -140,3 +140,9 @@ def test_five_hundred_columns():
 def test_tables_that_are_refused(data, message):
     with pytest.raises(DataError, match=message):
         Table(data)
+
+
+def test_grades_that_mix_digits_and_a_letter_are_levels():
+    table = Table(pd.DataFrame({"grade": list("K123") * 10}))
+    assert table.kinds["grade"] == "nominal"
+    assert "'K'" in table.events[0].reason
