@@ -41,7 +41,7 @@ class Pilot:
             self.matrix -= self.matrix.mean(axis=1, keepdims=True)
             self.precision = np.linalg.inv(self.matrix @ self.matrix.T / count + ridge * np.eye(size))
             self.weights = self.precision[: len(own)] * (self._others() / np.diag(self.precision)[: len(own), None])
-            for k in np.flatnonzero(~self.observed.all(axis=1)):
+            for k in np.flatnonzero(~self.observed.all(axis=1)).tolist():
                 np.copyto(scores[k], -self.weights[k] @ self.matrix, where=~self.observed[k])
         self.expected = -self.weights @ self.matrix
         # Residuals keep a column's other indicators, or they would not be orthogonal to the predictors.

@@ -33,7 +33,8 @@ class Lists(NamedTuple):
 class Latents(NamedTuple):
     """The rows of each column whose latent is unknown.
 
-    `free` are gaps drawn one at a time. `pattern_rows` draw their `pattern_columns` together.
+    `free` are gaps drawn one at a time. `pattern_rows` draw their `pattern_columns` together. Where
+    a pattern has `spare_rows`, its last rows, one for each of its columns, stand for that many rows of zeros.
     `confined` rows lie in number `interval_of` among their column's `intervals`, each a low and a high score.
     `tracked` rows can change segment.
     """
@@ -41,6 +42,7 @@ class Latents(NamedTuple):
     free: Lists
     pattern_columns: Lists
     pattern_rows: Lists
+    spare_rows: np.ndarray
     confined: Lists
     interval_of: np.ndarray
     intervals: Lists
@@ -89,7 +91,11 @@ def _draw_patterns(matrix: np.ndarray, precision: np.ndarray, latents: Latents, 
                     gradient -= precision[columns[a], k] * row[k]
                 step[a] = gradient
             solve_lower(factor, step, size)
-            for a in range(size):
+            # Bartlett's factor of a Wishart matrix: a chi on the diagonal, normals below it and zeros above.
+            diagonal = at - (latents.pattern_rows.starts[pattern + 1] - size) if latents.spare_rows[pattern] else -1
+            if diagonal >= 0:
+                step[diagonal] += math.sqrt(2 * rng.standard_gamma((latents.spare_rows[pattern] - diagonal) / 2))
+            for a in range(max(diagonal + 1, 0), size):
                 step[a] += rng.standard_normal()
             solve_upper(factor, step, size)
             for a in range(size):

@@ -5,7 +5,6 @@ the gaps that later blocks read, and draws those that nothing depends on.
 """
 
 import copy
-from functools import partial
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
 from bayesimpute.joint.calculus import is_linear
 from bayesimpute.joint.expression import Expr, columns_read, evaluate, log, substitute, total, where
-from bayesimpute.kernels import interpreter, latent, trace
+from bayesimpute.kernels import interpreter, trace
 from bayesimpute.sampling.assembler import Assembler
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
 from bayesimpute.sampling.chain import Snapshot
@@ -171,7 +170,7 @@ class GibbsChain:
         self._updates = [block.bind(state) for block in sampler.blocks]
         self._whole_sweeps = None
         if len(sampler.blocks) == 1 and isinstance(only := sampler.blocks[0], LatentSampler) and sampler.moves is None:
-            self._whole_sweeps = partial(latent.sweep, only.kernel_block(state), True, self._recorder)
+            self._whole_sweeps = only.sweeper(state, self._recorder)
 
     def sweep(self, learn: bool = True, warming_up: bool = False) -> None:
         """With `learn` false, only the latent cells are drawn."""
@@ -182,6 +181,8 @@ class GibbsChain:
 
     def warm_up(self, sweeps: int) -> None:
         if self._whole_sweeps:
+            if not self._warmed:
+                self.sweep(warming_up=True)  # carries the dispersed gaps into the parameters
             self.advance(sweeps)
             return
         for _ in range(sweeps):
@@ -201,6 +202,8 @@ class GibbsChain:
         trace.record(self._recorder, draw)
 
     def snapshot(self) -> Snapshot:
+        if self._whole_sweeps and any(isinstance(b, LatentSampler) and b.compressible for b in self.sampler.blocks):
+            self.sweep(learn=False)  # compressed sweeps leave the real gaps behind
         sampler, drawn = self.sampler, {}
         for block, j in sampler.gap_columns:
             position = block.block.margins[j].position

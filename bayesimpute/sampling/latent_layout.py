@@ -37,12 +37,15 @@ class ColumnCells:
 
 
 def list_latents(
-    margins: Sequence[Margin], roles: Sequence[Role], columns: Sequence[ColumnCells], known: np.ndarray
+    margins: Sequence[Margin], roles: Sequence[Role], columns: Sequence[ColumnCells], known: np.ndarray | None
 ) -> Latents:
-    """`known` stacks the columns' scores and the design's fixed terms, on some rows, with NaN in the gaps."""
+    """`known` stacks the columns' scores and the design's fixed terms, on some rows, with NaN in the gaps.
+
+    Without it, each row's gaps are drawn together.
+    """
     free = np.array([role.gaps & role.active & ~role.shared & ~role.bounded for role in roles])
-    together = _coupled_rows(free, known)
-    pattern_columns, pattern_rows = _patterns(free, together)
+    together = np.flatnonzero(free.any(axis=0)) if known is None else _coupled_rows(free, known)
+    pattern_columns, pattern_rows = list_patterns(free, together)
     free[:, together] = False
 
     confined, interval_of, intervals, tracked = [], [], [], []
@@ -61,6 +64,7 @@ def list_latents(
         lists([np.flatnonzero(rows) for rows in free]),
         pattern_columns,
         pattern_rows,
+        np.zeros(len(pattern_rows.starts) - 1),
         lists(confined),
         lists(interval_of).items,
         lists(intervals, float),
@@ -90,7 +94,8 @@ def _coupled_rows(free: np.ndarray, known: np.ndarray) -> np.ndarray:
     return several[(partial @ gaps * gaps).max(axis=0) > TIGHT_COUPLING]
 
 
-def _patterns(free: np.ndarray, rows: np.ndarray) -> tuple[Lists, Lists]:
+def list_patterns(free: np.ndarray, rows: np.ndarray) -> tuple[Lists, Lists]:
+    """The columns and the rows of each pattern of gaps among `rows`."""
     rows = rows[np.lexsort(np.packbits(free[:, rows], axis=0))]
     gaps = free[:, rows]
     starts = np.flatnonzero(np.r_[len(rows) > 0, (gaps[:, 1:] != gaps[:, :-1]).any(axis=0)])

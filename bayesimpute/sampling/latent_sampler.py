@@ -1,7 +1,7 @@
 """The Gibbs sampler's view of a latent normal block."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from bayesimpute.joint.expression import (
     uniform,
 )
 from bayesimpute.joint.families.base import random_step
-from bayesimpute.joint.margins import RankMargin
+from bayesimpute.joint.margins import FixedMargin, RankMargin
 from bayesimpute.joint.ranks import bootstrapped_values
 from bayesimpute.kernels import latent as kernel
 from bayesimpute.kernels.latent_parameters import Parameters, describe, set_weights
@@ -29,6 +29,7 @@ from bayesimpute.kernels.margin import Margins
 from bayesimpute.kernels.trace import Recorder
 from bayesimpute.sampling.assembler import Stores
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
+from bayesimpute.sampling.compression import Compression, pays
 from bayesimpute.sampling.latent_layout import ROWS_TO_JUDGE_COUPLING, ColumnCells, list_latents, lists
 from bayesimpute.sampling.moves import fit_parabola, metropolis, restricted
 from bayesimpute.sampling.roles import Role
@@ -64,7 +65,12 @@ class LatentSampler(BlockSampler[LatentBlock]):
             self._segment[j] = np.where(missing, segments.count, segments.of(cells.scores))
             shift = self._first_knots[j][1] - segments.knots[1]  # with all slopes at 1, h is a shift
             workspace.fill(self._latents[j], np.where(missing, 0, cells.scores + shift) if shift else cells.scores)
-        self._lists = list_latents(block.margins, self.roles, self.columns, self._known_sample())
+        gaps = self.table.missing[[margin.position for margin in block.margins]]
+        plain = all(isinstance(margin, FixedMargin) for margin in block.margins) and not shared and self.active.all()
+        self.compressible = plain and all(role.limits is None for role in self.roles) and pays(gaps, q + p)
+        known = None if self.compressible else self._known_sample()
+        self._lists = list_latents(block.margins, self.roles, self.columns, known)
+        self._compression: Compression | None = None
         self._choose_recorded()
 
     def _known_sample(self) -> np.ndarray:
@@ -213,6 +219,14 @@ class LatentSampler(BlockSampler[LatentBlock]):
         none = lists([])
         recorder = Recorder(state.cells, state.numbers, none.items, none.items, none.starts, none.items)
         return lambda learn, _: kernel.sweep(block, learn, recorder, nothing, state.rng)
+
+    def sweeper(self, state: State, recorder: Recorder) -> Callable[[np.ndarray, np.random.Generator], None]:
+        """A function that sweeps once for each row of a trace, for a model that is this block alone."""
+        block = self.kernel_block(state)
+        if not self.compressible:
+            return partial(kernel.sweep, block, True, recorder)
+        self._compression = self._compression or Compression(block.matrix, np.array([role.gaps for role in self.roles]))
+        return self._compression.sweeper(block, recorder)
 
     def kernel_block(self, state: State) -> kernel.Block:
         matrix = self._matrix.of(state)
