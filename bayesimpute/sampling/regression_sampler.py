@@ -19,7 +19,7 @@ from bayesimpute.sampling.workspace import State, Workspace
 
 MOST_LEVELS_TO_ENUMERATE = 6
 MOST_STEPS = 32
-TARGET_ACCEPTANCE = 0.7
+TARGET_ACCEPTANCE = 0.8
 # The warm-up sweeps that refit the proposal. The early ones also jump to a dispersed draw from it.
 JUMPS, REFITS = (0, 4, 10), (20,)
 
