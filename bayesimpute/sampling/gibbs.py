@@ -99,7 +99,7 @@ class Gibbs:
 
     def _assemble_moves(self) -> interpreter.Program | None:
         moves = Assembler(self.workspace)
-        add_lattice_move(moves, self._multiplied_columns(), self._react)
+        add_lattice_move(moves, self.multiplied_columns(), self._react)
         for block, j in self.gap_columns:
             role = block.roles[j]
             # A latent normal block's kernel draws its own bounded gaps.
@@ -150,7 +150,7 @@ class Gibbs:
         )
         return Readers(lambda value: self._react({position: value}, {}), quadratic)
 
-    def _multiplied_columns(self) -> list[tuple[BlockSampler, int]]:
+    def multiplied_columns(self) -> list[tuple[BlockSampler, int]]:
         """The columns with gaps that the user's equations multiply or bend."""
         shared = {b.block.margins[j].position: (b, j) for b, j in self.gap_columns if b.roles[j].shared.any()}
         terms = [term.expr for k in self.plan.stated for term in self.plan.blocks[k].predictors]

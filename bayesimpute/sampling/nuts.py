@@ -19,7 +19,11 @@ class Nuts(PymcSampler):
 
     def __init__(self, gibbs: Gibbs) -> None:
         model = build_graph(gibbs)
-        self.quantities, self._gibbs, self._jumps = gibbs.quantities, gibbs, bool(model.jumping)
+        self.quantities, self._gibbs, self._jumps = (
+            gibbs.quantities,
+            gibbs,
+            bool(model.jumping or gibbs.multiplied_columns()),
+        )
         self._transforms = Transforms(model, model.free_RVs)
         self._calculator = gibbs.new_chain(np.random.default_rng(0))
         smooth = [variable for variable in model.free_RVs if variable not in model.jumping]
