@@ -20,7 +20,7 @@ from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.table import Table
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Mapping
+    from collections.abc import Hashable, Mapping, Sequence
 
     import pymc as pm
 
@@ -31,6 +31,9 @@ def impute(
     *,
     analysis: Analyses = None,
     columns: Columns = None,
+    cluster: "Hashable | None" = None,
+    time: "Hashable | None" = None,
+    period: "float | Sequence[float] | None" = None,
     by: "Hashable | None" = None,
     selection: Analyses = None,
     m: int | Literal["auto"] = 40,
@@ -59,6 +62,13 @@ def impute(
         their interactions and curves survive imputation.
     columns
         What you know about particular columns, as ``{name: Column(...)}``.
+    cluster
+        The column that names each row's school, patient or other cluster. Every column gets a random
+        intercept, and one that is constant within clusters is imputed once for each.
+    time, period
+        The column of dates or numbers that orders the rows, within each `cluster` if there are any.
+        Columns get a trend, seasons and autoregressive errors. `period` counts the steps in each
+        season; by default it follows from the dates, and ``[]`` means none.
     by
         A complete column, such as a trial's arm. Each of its values gets a separate model.
     selection
@@ -101,7 +111,7 @@ def impute(
     seed = _whole_seed(seed)
 
     engine: Sampler
-    structure = {"by": by, "selection": selection}
+    structure = {"cluster": cluster, "time": time, "period": period, "by": by, "selection": selection}
     model = Copula(check_fit=True) if model is None else model
     if isinstance(model, JointModel):
         if latents is not None:

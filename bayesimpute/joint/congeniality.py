@@ -52,6 +52,12 @@ def lacking_terms(formula: str, plan: Plan, table: Table) -> list[str]:
         beyond_straight = _unexplained(terms, standardised, straight, rows)
         if _unexplained(terms, standardised, straight + modelled, rows) > 1e-9 + (1 - LEAST_COVERED) * beyond_straight:
             lacking.append(term.name)
+    if regression.cluster is not None and ({*outcomes, *columns_read(*(t.expr for t in regression.terms))} & gappy):
+        clustered = plan.clusters is not None and plan.clusters.position == table.position(regression.cluster)
+        varying = {b.predictors[k].name for b in own if b.effects for k in b.effects.multipliers} | {"Intercept"}
+        lacking += [
+            f"({t.name} | {regression.cluster})" for t in regression.varying if not clustered or t.name not in varying
+        ]
     return lacking
 
 

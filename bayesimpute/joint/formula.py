@@ -4,6 +4,7 @@ formulaic reads a formula's structure, `parsing` reads each factor, and patsy ch
 the order of the terms, so that they are those of statsmodels.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -24,6 +25,7 @@ from bayesimpute.joint.splines import Basis
 from bayesimpute.table.table import Table
 
 Value = Expr | Factor | Basis
+GROUP_TERM = re.compile(r"(?:\+|(?<=~))\s*\(((?:[^()|]|\((?:[^()]|\([^()]*\))*\))+)\|([^|()]+)\)")
 
 
 class Term(NamedTuple):
@@ -35,19 +37,41 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Regression:
-    """A formula, read against a table. The intercept, if any, is the term ``"Intercept"``."""
+    """A formula, read against a table. The intercept, if any, is the term ``"Intercept"``.
+
+    The coefficients of the `varying` terms differ by `cluster`.
+    """
 
     outcome_name: str
     outcome: Expr
     terms: tuple[Term, ...]
+    cluster: str | None = None
+    varying: tuple[Term, ...] = ()
 
 
 def read_formula(formula: str, table: Table) -> Regression:
     """Read a formula such as ``"np.log(y) ~ x * group + I(x**2)"``. A labelled outcome stands for its codes."""
-    reader = Reader(table)
+    reader, (formula, varying, cluster) = Reader(table), split_groups(formula)
     name, outcome = read_outcome(formula, reader)
     expr = outcome.expr if isinstance(outcome, Factor) else outcome
-    return Regression(name, expr, read_terms(formula, reader, columns_read(expr)))
+    if cluster is None:
+        return Regression(name, expr, read_terms(formula, reader, columns_read(expr)))
+    taken = columns_read(expr) | {table.position(cluster)}
+    return Regression(name, expr, read_terms(formula, reader, taken), cluster, read_terms(varying, reader, taken))
+
+
+def split_groups(formula: str) -> tuple[str, str, str | None]:
+    """``"y ~ x + (1 + x | school)"`` as ``("y ~ x", "y ~ 1 + x", "school")``. The cluster may be None."""
+    if not isinstance(formula, str) or not (found := GROUP_TERM.findall(formula)):
+        return formula, "", None
+    if len(found) > 1:
+        raise DataError(f"{formula!r} has {len(found)} terms with a |, and one is allowed, such as (1 + x | school).")
+    left, right = GROUP_TERM.sub("", formula).split("~", 1)
+    return (
+        f"{left}~ {right.strip().removeprefix('+').strip() or 1}",
+        f"{left}~ {found[0][0]}",
+        found[0][1].strip().strip("`"),
+    )
 
 
 def read_expression(text: str, table: Table) -> Expr:
@@ -114,7 +138,7 @@ def _structure(formula: str, reader: Reader, outcomes: set[int]) -> list[list[tu
     parser = DefaultFormulaParser()
     try:
         if any(token.token == "|" for token in parser.get_tokens(formula)):
-            raise DataError(f"The formula {formula!r} has a | outside I(). Group effects cannot be written this way.")
+            raise DataError(f"The formula {formula!r} has a | outside I(). Add group effects as + (1 + x | school).")
         _refuse_idle_operators(parser.get_ast(formula), formula, reader)
         parsed = parser.get_terms(formula, context={"__formulaic_variables_available__": others})
         sides = parsed.lhs, parsed.rhs

@@ -15,16 +15,19 @@ from bayesimpute.joint.blocks import Block, Plan, Predictor
 from bayesimpute.joint.builder import MOST_LEVELS, Builder
 from bayesimpute.joint.equation import Equation
 from bayesimpute.joint.expression import Expr, columns_read
-from bayesimpute.joint.formula import Term, read_expression, read_formula
+from bayesimpute.joint.formula import Term, read_expression, read_formula, split_groups
 from bayesimpute.joint.groups import plan_by_group
 from bayesimpute.joint.not_at_random import read_selections, read_shifts, selection_blocks
 from bayesimpute.joint.priors import Priors
+from bayesimpute.joint.rows import Rows
 from bayesimpute.joint.rules import Rules, in_order
 from bayesimpute.joint.sections import Section
+from bayesimpute.joint.series import SeriesBuilder
 from bayesimpute.joint.skewed_outcomes import relaxed_block
 from bayesimpute.joint.structure import Structure
 from bayesimpute.joint.survival import cox_block
 from bayesimpute.joint.terms import INTERCEPT
+from bayesimpute.table.identities import deduced
 from bayesimpute.table.table import Table
 
 # The families whose parameters in a block are those of a complete-data fit.
@@ -41,6 +44,7 @@ class Link:
     terms: tuple[Term, ...]
     sources: tuple[Equation, ...]
     event: Expr | None = None
+    varying: tuple[str, ...] = ()
 
 
 def make_plan(
@@ -67,32 +71,52 @@ def make_plan(
     selections = read_selections(structure.selection, whole or table)
     selected_on = columns_read(*(term.expr for _, terms in selections.values() for term in terms))
     statuses = columns_read(*(link.event for link in links.values() if link.event is not None))
+    grouping = [split_groups(equation.formula)[2] for equation in (*equations, *analyses)]
+    rows = Rows(deduced(table), structure, grouping)
+    table = rows.table
     named = set(links).union(
-        selected_on, statuses, *(columns_read(*(term.expr for term in link.terms)) for link in links.values())
+        rows.keys,
+        selected_on,
+        statuses,
+        *(columns_read(*(term.expr for term in link.terms)) for link in links.values()),
     )
     rules = Rules(table, named)
-    table = rules.table
-    usable = set(rules.usable)
+    usable = set(rules.usable) - rows.keys
     reads = {at: _inputs(link, rules) & usable for at, link in links.items()}
-    builder = Builder(rules, priors, selected_on.union(*reads.values()))
-    if whole is not None:
-        links = {at: replace(link, terms=_varying(link.terms, builder)) for at, link in links.items()}
+    builder = rows.builder(rules, priors, selected_on.union(*reads.values()))
+    if whole is not None or rows.series is not None:
+        links = {
+            at: replace(link, terms=_unrepeated([*link.terms, *rows.calendar()], builder)) for at, link in links.items()
+        }
     incomplete = {at for at in usable if table.missing[at].any() or at in rules.conditions}
 
     def section(targets: set[int], given: set[int], required: Sequence[Predictor] = ()) -> list[Block]:
-        return fill_section(Section(builder, sorted(targets), sorted(given), required, flexible)) if targets else []
+        if not targets:
+            return []
+        required = [*required, *rows.further_terms(given - incomplete)]
+        return fill_section(Section(builder, sorted(targets), sorted(given), required, flexible, not rows.keys))
 
     required: list[Predictor] = []
     stated = equations or any(analysis.family or analysis.priors for analysis in analyses)
-    if not stated and not any(read & incomplete for read in reads.values()):
+    stated = stated or any(link.varying for link in links.values())
+    written = [expr for link in links.values() for expr in (link.outcome, *(term.expr for term in link.terms))]
+    if not stated and (
+        not any(read & incomplete for read in reads.values())
+        or isinstance(builder, SeriesBuilder)
+        and builder.hold_straight(written, incomplete)
+    ):
         required = [builder.terms.standardise(term) for link in links.values() for term in link.terms]
+        required = [term for term in required if not columns_read(term.expr) & incomplete]
         links, reads = {}, {}
+    rows.refuse_constant(set(links))
     for position in links.keys() - usable:
         name = table.variables[position].name
         raise DataError(f"Column {name!r} is derived or constant, so it cannot be the outcome of an equation.")
 
-    head = set().union(*reads.values()) - links.keys()
-    blocks, earlier = section(head & incomplete, head - incomplete), set(head)
+    head, upper = rows.constant.union(*reads.values()) - links.keys(), rows.constant & incomplete
+    head |= usable - incomplete if upper and not links else set()
+    blocks, earlier = rows.leading_blocks(upper, head - incomplete, flexible), set(head)
+    blocks += section(head & incomplete - upper, head - incomplete | upper)
     exact: dict[str, int] = {}
     stated_blocks = tuple(range(len(blocks), len(blocks) + len(links)))
     for position in in_order(reads, table, "equations"):
@@ -140,7 +164,8 @@ def make_plan(
         )
     shifts, missingness = read_shifts(rules), selection_blocks(builder, selections)
     events = tuple(dict.fromkeys([*table.events, *rules.events, *builder.events]))
-    return Plan(
+    rows.refuse_constant({block.margins[0].position for block in missingness})
+    plan = Plan(
         tuple(blocks),
         rules.conditions,
         rules.computed,
@@ -153,6 +178,7 @@ def make_plan(
         shifts,
         missingness,
     )
+    return rows.complete(plan, {at: link.varying for at, link in links.items()})
 
 
 def analysis_key(analysis: Equation) -> str:
@@ -169,6 +195,9 @@ def _read_links(equations: Sequence[Equation], table: Table) -> dict[int, Link]:
                 f"The outcome of {equation.formula!r} must come from one column. Store it as its own column."
             )
         link = Link(equation, min(outcomes), regression.outcome, regression.terms, (equation,))
+        if slopes := [term for term in regression.varying if term.name != "Intercept"]:
+            further = (term for term in slopes if all(term.name != fixed.name for fixed in link.terms))
+            link = replace(link, terms=(*link.terms, *further), varying=tuple(term.name for term in slopes))
         if equation.event is not None:
             event = read_expression(equation.event, table)
             terms = tuple(term for term in link.terms if not columns_read(term.expr) & columns_read(event))
@@ -191,7 +220,8 @@ def _merged(first: Link, second: Link) -> Link:
         key=lambda t: t.name != "Intercept",
     )
     equation = replace(a, family=a.family or b.family, priors={**b.priors, **a.priors})
-    return replace(first, equation=equation, terms=tuple(ordered), sources=first.sources + second.sources)
+    sources, varying = first.sources + second.sources, first.varying + second.varying
+    return replace(first, equation=equation, terms=tuple(ordered), sources=sources, varying=varying)
 
 
 def _inputs(link: Link, rules: Rules) -> set[int]:
@@ -213,8 +243,8 @@ def _predictors(link: Link, builder: Builder) -> list[Predictor]:
     return [INTERCEPT] * centred + [builder.terms.standardise(term, centred) for term in link.terms[centred:]]
 
 
-def _varying(terms: Sequence[Term], builder: Builder) -> tuple[Term, ...]:
-    """The terms that earlier ones do not repeat within a group, as its own indicator repeats the intercept."""
+def _unrepeated(terms: Sequence[Term], builder: Builder) -> tuple[Term, ...]:
+    """The terms that earlier ones do not repeat, as a group's own indicator repeats the intercept within it."""
     design = builder.terms.matrix([builder.terms.standardise(term, centred=False) for term in terms])
     kept: list[int] = []
     for k in range(len(terms)):

@@ -28,11 +28,12 @@ class Section:
         given: Sequence[int],
         required: Sequence[Predictor],
         flexible: bool,
+        rows_are_independent: bool = True,
     ) -> None:
         self.builder, self.targets, self.given = builder, list(targets), list(given)
         self.variables = builder.table.variables
         self.read: Callable[[int], list[Predictor]] = builder.terms.flexible if flexible else builder.terms.linear
-        self.flexible = flexible
+        self.flexible, self.rows_are_independent = flexible, rows_are_independent
         self.shared = self._independent([term for at in given for term in self.read(at)], required)
         self.required = [term for term in self.shared if any(term is other for other in required)]
         self.blocks: list[Block] = []

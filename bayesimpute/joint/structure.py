@@ -1,6 +1,6 @@
 """What the user knows about the rows, and about why cells are missing."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,9 @@ class Structure:
     """The keywords of `impute` that have these names."""
 
     by: Hashable | None = None
+    cluster: Hashable | None = None
+    time: Hashable | None = None
+    period: float | Sequence[float] | None = None
     selection: tuple[Equation, ...] = ()
 
     @property

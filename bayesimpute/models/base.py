@@ -60,7 +60,7 @@ class JointModel(ABC):
         """
         table = Table(data, columns)
         check_table(table)
-        known = Structure(**structure | {"selection": tuple(as_equations(structure.get("selection")))})
+        known = Structure(selection=tuple(as_equations(structure.pop("selection", None))), **structure)
         with Workers.single_blas_thread():
             equations, analyses = self._equations(), as_equations(analysis)
             if not known.selection:  # which needs the gaps as they are

@@ -35,4 +35,4 @@ class Copula(JointModel):
     summary = "columns with gaps have learnt margins and jointly normal latents, given the complete ones"
 
     def _blocks(self, section: Section) -> list[Block]:
-        return latent_blocks(section, self.check_fit)
+        return latent_blocks(section, self.check_fit and section.rows_are_independent)

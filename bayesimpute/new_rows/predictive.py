@@ -46,7 +46,12 @@ class Predictive:
             )
         self.model, self.seed, self._workers, self._spacing = model, seed, run.workers, run.spacing
         self.plan, self.table = model.fixed
-        if stated := self.plan.structure.stated + ["a shift" for v in self.table.variables if v.rule.shift is not None]:
+        clustered = ["clusters"] * (self.plan.clusters is not None)
+        if (
+            stated := self.plan.structure.stated
+            + clustered
+            + ["a shift" for v in self.table.variables if v.rule.shift is not None]
+        ):
             raise DataError(
                 f"A model with {stated[0]} cannot impute new rows. Add them to the table, and impute again."
             )

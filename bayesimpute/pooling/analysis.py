@@ -9,10 +9,12 @@ import pandas as pd
 
 from bayesimpute.errors import DataError
 from bayesimpute.joint.equation import Equation, as_equation
+from bayesimpute.joint.formula import split_groups
 from bayesimpute.pooling.cox import CoxDesign
 from bayesimpute.pooling.design import Design, in_table
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.foreign import read_fit
+from bayesimpute.pooling.mixed import MixedDesign
 from bayesimpute.pooling.rubin import Pooled, combine
 from bayesimpute.table.column import Column
 
@@ -93,7 +95,12 @@ def fit_analysis(data: pd.DataFrame, analysis: Analysis, *, columns: Any = None,
 
 
 def design_class(analysis: str | Equation) -> type[Design]:
-    return CoxDesign if as_equation(analysis).family == "cox" else Design
+    equation = as_equation(analysis)
+    if split_groups(equation.formula)[2] is None:
+        return CoxDesign if equation.family == "cox" else Design
+    if equation.family == "cox":
+        raise DataError("There is no Cox regression with random effects. Pass a function that fits your model.")
+    return MixedDesign
 
 
 def prepare(

@@ -82,6 +82,10 @@ def _model(imputations: "Imputations") -> str:
         else:
             parts.append(f"a Gaussian copula model for {names}")
     model = f"the posterior of a Bayesian joint model ({_listed(list(dict.fromkeys(parts)))})"
+    if any(block.effects for block in blocks):
+        model += " with random effects for clusters"
+    if plan.structure.time is not None:
+        model += f", with a trend, any seasons and autoregressive errors in {plan.structure.time}"
     if plan.structure.by is not None:
         model += f", fitted separately by {plan.structure.by}"
     departures = [f"the selection model {equation.formula}" for equation in plan.structure.selection]

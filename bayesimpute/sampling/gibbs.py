@@ -10,13 +10,15 @@ import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.errors import DataError
-from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
+from bayesimpute.joint.blocks import Plan, inputs
 from bayesimpute.joint.calculus import is_linear
 from bayesimpute.joint.expression import Expr, columns_read, evaluate, log, substitute, total, where
 from bayesimpute.kernels import interpreter, trace
 from bayesimpute.sampling.assembler import Assembler
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
 from bayesimpute.sampling.chain import Snapshot
+from bayesimpute.sampling.cluster_columns import ClusterColumn, working_table
+from bayesimpute.sampling.effect_samplers import WithEffects, block_sampler
 from bayesimpute.sampling.finishing import finish, shifted
 from bayesimpute.sampling.latent_layout import lists
 from bayesimpute.sampling.latent_sampler import LatentSampler
@@ -39,21 +41,21 @@ class Gibbs:
     threaded = True
 
     def __init__(self, plan: Plan, table: Table) -> None:
-        table = deduced(table)
+        self.source = deduced(table)
+        table = working_table(plan, self.source)
         self.plan, self.table, self.workspace = plan, table, Workspace(table)
+        for position in range(len(table.variables), len(table.values)):  # factors get adjacent slots
+            self.workspace.column(position)
         self.roles = assign_roles(plan, table)
-        self.blocks: list[BlockSampler] = [
-            LatentSampler(block, self.workspace, self.roles)
-            if isinstance(block, LatentBlock)
-            else RegressionSampler(block, self.workspace, self.roles)
-            for block in plan.blocks
-        ]
+        self.blocks = [block_sampler(block, self.workspace, self.roles, plan) for block in plan.blocks]
         self.blocks += [SelectionSampler(block, self.workspace, self.roles) for block in plan.selections]
         self.gap_columns = [
             (block, j) for block in self.blocks for j, role in enumerate(block.roles) if role.gaps.any()
         ]
         # An answer to a question shows that the question applied.
         self._answered = {when: self.workspace.slot(~table.missing[at]) for at, when in plan.conditions.items()}
+        self.cluster_columns = self._cluster_columns()
+        self.warm_up_sweeps *= 3 if plan.factors else 1
         self.moves, self.refresh = self._assemble_moves(), self._assemble_refresh()
 
         work = table.rows * sum(len(block.margins) + len(block.predictors) / 4 for block in plan.blocks)
@@ -71,19 +73,38 @@ class Gibbs:
         for attempt in range(STARTING_TRIES):
             for block, j in self.gap_columns:
                 block.start(state, j, np.flatnonzero(rows & block.roles[j].gaps), evenly=attempt > 0)
-            _run(self.refresh, state)
+            self.recompute(state)
             if not (rows := self._impossible_rows(state)).any():
                 return GibbsChain(self, state)
+            if self.plan.clusters is not None:
+                rows[self.plan.clusters.leads[self.plan.clusters.of_row[rows]]] = True
         raise DataError(
             f"No observed values can fill row {self.table.frame.index[np.argmax(rows)]!r} so that every term is "
             "defined and every `when` holds. Check the row against the formulas, bounds and conditions."
         )
+
+    def recompute(self, state: State) -> None:
+        """Values and terms, after the latents were set from outside."""
+        _run(self.refresh, state)
+        for column in self.cluster_columns.values():
+            column.spread(state)
+            _run(self.refresh, state)
 
     def report(self, draws: np.ndarray) -> None:
         first = 0
         for block in self.blocks:
             block.report(draws[..., first : first + len(block.recorded)])
             first += len(block.recorded)
+
+    def _cluster_columns(self) -> dict[BlockSampler, ClusterColumn]:
+        if (clusters := self.plan.clusters) is None:
+            return {}
+        factors = [block.clusters for block in self.blocks if isinstance(block, WithEffects) and block.clusters]
+        return {
+            block: ClusterColumn(block, clusters, factors, lambda values: self._react(values, {}))
+            for block, _ in self.gap_columns
+            if block.block.margins[0].position in clusters.constant
+        }
 
     def _impossible_rows(self, state: State) -> np.ndarray:
         impossible = np.zeros(self.table.rows, bool)
@@ -102,6 +123,8 @@ class Gibbs:
         add_lattice_move(moves, self.multiplied_columns(), self._react)
         for block, j in self.gap_columns:
             role = block.roles[j]
+            if block in self.cluster_columns:
+                continue
             # A latent normal block's kernel draws its own bounded gaps.
             rows = role.shared if isinstance(block, LatentSampler) else role.gaps & role.active
             for stores in block.moves(j, self._readers(block.block.margins[j].position)) if rows.any() else ():
@@ -155,7 +178,9 @@ class Gibbs:
         shared = {b.block.margins[j].position: (b, j) for b, j in self.gap_columns if b.roles[j].shared.any()}
         terms = [term.expr for k in self.plan.stated for term in self.plan.blocks[k].predictors]
         curved = columns_read(*(term for term in terms if not is_linear(term, set(shared), stepwise=True)))
-        return [owner for position, owner in shared.items() if position in curved]
+        return [
+            owner for position, owner in shared.items() if position in curved and owner[0] not in self.cluster_columns
+        ]
 
 
 class GibbsChain:
@@ -169,13 +194,20 @@ class GibbsChain:
         self._recorder = trace.Recorder(state.cells, state.numbers, recorded, slots, *gaps)
         self._updates = [block.bind(state) for block in sampler.blocks]
         self._whole_sweeps = None
-        if len(sampler.blocks) == 1 and isinstance(only := sampler.blocks[0], LatentSampler) and sampler.moves is None:
+        if (
+            len(sampler.blocks) == 1
+            and isinstance(only := sampler.blocks[0], LatentSampler)
+            and sampler.moves is None
+            and not sampler.plan.factors
+        ):
             self._whole_sweeps = only.sweeper(state, self._recorder)
 
     def sweep(self, learn: bool = True, warming_up: bool = False) -> None:
         """With `learn` false, only the latent cells are drawn."""
         for update in self._updates:
             update(learn, self._warmed if warming_up else None)
+        for column in self.sampler.cluster_columns.values():
+            column.move(self.state, learn)
         _run(self.sampler.moves, self.state)
         self._warmed += warming_up
 
@@ -210,9 +242,13 @@ class GibbsChain:
             gaps = block.roles[j].gaps[sampler.table.missing[position]]
             drawn[position] = np.full(len(gaps), np.nan)
             drawn[position][gaps] = block.imputations(self.state, j)
+        for position in sampler.plan.clusters.constant if sampler.plan.clusters else ():
+            cell = sampler.workspace.columns.get(position)
+            values = sampler.table.values[position] if cell is None else self.state.cells[cell.value]
+            drawn[position] = values[sampler.source.missing[position]]
         parameters = {name: value for block in sampler.blocks for name, value in block.parameters(self.state).items()}
-        drawn = shifted(sampler.plan.shifts, sampler.table, drawn, self.state.rng)
-        return Snapshot(finish(sampler.plan, sampler.table, drawn), parameters)
+        drawn = shifted(sampler.plan.shifts, sampler.source, drawn, self.state.rng)
+        return Snapshot(finish(sampler.plan, sampler.source, drawn), parameters)
 
     def copy(self) -> "GibbsChain":
         return GibbsChain(self.sampler, copy.deepcopy(self.state))
@@ -228,7 +264,7 @@ class GibbsChain:
         """Cells that `point` leaves out keep their values."""
         for block in self.sampler.blocks:
             block.set_point(self.state, point)
-        _run(self.sampler.refresh, self.state)
+        self.sampler.recompute(self.state)
         for block, update in zip(self.sampler.blocks, self._updates, strict=True):
             if isinstance(block, RegressionSampler):
                 update(False, None)  # its next step relies on the linear predictors

@@ -15,6 +15,7 @@ from pymc.distributions.transforms import Interval
 from bayesimpute.joint.expression import NUMPY_FUNCTIONS, Expr, column, evaluate
 from bayesimpute.joint.margins import RankMargin
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, variable_name
+from bayesimpute.sampling.effect_samplers import WithEffects
 from bayesimpute.sampling.gibbs import Gibbs
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.regression_sampler import RegressionSampler
@@ -38,6 +39,8 @@ def build_graph(gibbs: Gibbs) -> ImputationModel:
         model.gibbs, model.jumping = gibbs, []
         builder = _Builder(model, start.point())
         for block in gibbs.blocks:
+            if isinstance(block, WithEffects):
+                builder.add_effects(block)
             if isinstance(block, LatentSampler):
                 builder.add_latent_block(block)
             elif isinstance(block, RegressionSampler):
@@ -51,6 +54,22 @@ class _Builder:
     def __init__(self, model: ImputationModel, start: Point) -> None:
         self.model, self.start, self.table = model, start, model.gibbs.table
         self.columns: list[Tensor] = list(self.table.values)
+
+    def add_effects(self, sampler: WithEffects) -> None:
+        name = sampler.block.name
+        if (clusters := sampler.clusters) is not None:
+            factors = self._variable(pm.Normal, name, "factors")
+            for k in range(clusters.size):
+                self.columns[clusters.effects.column + k] = factors[k][clusters.clusters.of_row]
+        if (serial := sampler.serial) is not None:
+            prior, series, states = serial.effects.log_memory, serial.series, self._variable(pm.Flat, name, "states")
+            memory = pt.exp(self._variable(pm.Normal, name, "log_memory", mu=prior.mean, sigma=prior.sd))
+            follows = np.isfinite(series.steps)
+            rho = follows * pt.exp(-np.where(follows, series.steps, 1) / memory[:, None])
+            given_last = pm.Normal.dist(rho * states[:, np.roll(series.order, 1)], pt.sqrt(1 - rho**2))
+            pm.Potential(variable_name(name, "dynamics"), pm.logp(given_last, states[:, series.order]).sum())
+            for k in range(serial.effects.count):
+                self.columns[serial.effects.column + k] = states[k]
 
     def add_latent_block(self, sampler: LatentSampler) -> None:
         block, rows = sampler.block, self._rows(sampler)
@@ -166,6 +185,8 @@ class _Builder:
             variable_name(sampler.names[j], "missing"), values, dims=variable_name(sampler.names[j], "row")
         )
         self.columns[margin.position] = pt.as_tensor(np.nan_to_num(self.columns[margin.position]))[gaps].set(values)
+        if (clusters := self.model.gibbs.plan.clusters) is not None and margin.position in clusters.constant:
+            self.columns[margin.position] = self.columns[margin.position][clusters.leads[clusters.of_row]]
 
     def _cells(self, name: object, part: str, rows: np.ndarray, limits: np.ndarray | None) -> Tensor:
         """Continuous latent cells, whose whole density comes from the blocks' potentials."""

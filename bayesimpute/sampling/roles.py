@@ -62,10 +62,16 @@ def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
             limits = _score_limits(margin, table)
             bounded = gaps & (limits is not None and (np.abs(limits) < FAR).any(axis=0))
             shared = gaps & readers[margin.position]
+            if plan.clusters is not None and margin.position in plan.clusters.constant:
+                gaps, bounded = gaps & plan.clusters.is_lead, bounded & plan.clusters.is_lead
+                shared = gaps
+                read.add(margin.position)
             active = ~missing | shared | bounded | (gaps & (restricts or len(block.margins) > 1))
             roles[margin.position] = Role(gaps, shared, active, bounded, limits, margin.position in read and gaps.any())
         note_reading(inputs(block), active)
-    return roles
+    none = np.zeros(table.rows, bool)
+    factors = range(len(table.variables), len(table.variables) + plan.factors)
+    return roles | dict.fromkeys(factors, Role(none, none, ~none, none, None, is_read=True))
 
 
 def _score_limits(margin: Margin, table: Table) -> np.ndarray | None:

@@ -13,7 +13,18 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.convergence.audit import Quantity
-from bayesimpute.joint.blocks import Group, LatentBlock, Plan, Predictor, RegressionBlock, Shift
+from bayesimpute.joint.blocks import (
+    ClusterEffects,
+    Clusters,
+    Group,
+    LatentBlock,
+    Plan,
+    Predictor,
+    RegressionBlock,
+    SerialEffects,
+    Series,
+    Shift,
+)
 from bayesimpute.joint.equation import Equation, Normal
 from bayesimpute.joint.expression import NUMPY_FUNCTIONS, Curve, Expr
 from bayesimpute.joint.families import FAMILIES
@@ -53,6 +64,10 @@ RECORDS: dict[str, type] = {
     "Plan": Plan,
     "Structure": Structure,
     "Shift": Shift,
+    "Clusters": Clusters,
+    "ClusterEffects": ClusterEffects,
+    "Series": Series,
+    "SerialEffects": SerialEffects,
     "Group": Group,
     "cox family": ProportionalHazards,
     "Normal": Normal,
