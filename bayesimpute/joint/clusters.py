@@ -16,6 +16,7 @@ from bayesimpute.joint.structure import complete_column
 from bayesimpute.table.table import Table
 
 LOADING_SD = 1.0
+CLUSTERS_FOR_A_MEAN, FEWEST_MEANS = 8, 4
 
 
 def read_clusters(table: Table, name: Hashable) -> Clusters:
@@ -46,15 +47,21 @@ def filled_within(table: Table, clusters: Clusters) -> Table:
 
 
 def cluster_means(builder: Builder, clusters: Clusters, columns: set[int]) -> list[Predictor]:
-    """With these terms, a complete column's slope between clusters may differ from that within them."""
+    """With these terms, a complete column's slope between clusters may differ from that within them.
+
+    Where the clusters are too few for all of them, the terms that differ most between clusters are kept.
+    """
     codes, sizes = builder.table.values[clusters.position, clusters.leads], np.bincount(clusters.of_row)
-    terms = []
+    found = []
     for term in (term for at in sorted(columns - set(clusters.constant)) for term in builder.terms.linear(at)):
         means = np.bincount(clusters.of_row, builder.terms.values(term.expr)) / sizes
         if means.std() > 1e-6 * term.scale:
             expr = interp(column(clusters.position), Curve(codes, means))
-            terms.append(builder.terms.standardise(Term(f"cluster mean({term.name})", expr)))
-    return terms
+            found.append((means.std() / term.scale, Term(f"cluster mean({term.name})", expr)))
+    found.sort(key=lambda pair: -pair[0])
+    return [
+        builder.terms.standardise(term) for _, term in found[: max(FEWEST_MEANS, len(sizes) // CLUSTERS_FOR_A_MEAN)]
+    ]
 
 
 def cluster_column_blocks(

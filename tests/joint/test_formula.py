@@ -115,7 +115,7 @@ def test_splines_continue_along_their_tangents(data, spline):
         ("y ~ C(g, levels=['a', 'b'])", "leave out"),
         ("y ~ bs(nj, df=6)", "knots"),
         ("y ~ bs(x, fd=6)", "arguments"),
-        ("y ~ x + (1 | g)", "Group effects"),
+        ("y ~ x | g", "group effects"),
         ("y + x ~ z", "one outcome"),
         ("y ~ y + x", "both sides"),
         ("y ~ x +", "Cannot read"),

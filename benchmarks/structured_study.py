@@ -1,0 +1,157 @@
+"""Bias and coverage with clusters, survival, time series and gaps not at random, beside the naive approach.
+
+    python benchmarks/structured_study.py [REPEATS] [STUDY ...]
+
+Each repeat uses one short chain instead of the audited run. The study `speed` needs Rscript with jomo.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import signal, special
+
+import bayesimpute as bi
+
+SHORT = {"chains": 1, "draws": 50, "m": 20, "cores": 1, "progress": False}
+
+
+def hidden(values, log_odds, rng):
+    return np.where(rng.random(len(values)) < special.expit(log_odds), np.nan, values)
+
+
+def clusters(rng):
+    school, (w, a, b) = np.repeat(np.arange(60), 10), rng.normal(size=(3, 60))
+    x, z = 0.6 * a[school] + rng.normal(size=600), rng.normal(size=600)
+    y = (0.5 * w + 0.65 * b)[school] + 0.5 * x + 0.5 * z + rng.normal(size=600)
+    data = pd.DataFrame(
+        {"school": school, "w": w[school], "z": z, "x": hidden(x, z - 1.5, rng), "y": hidden(y, z - 1, rng)}
+    )
+    methods = {
+        "cluster=": (data, {"cluster": "school"}),
+        "ignoring clusters": (data, {"columns": {"school": bi.Column(kind="identifier")}}),
+    }
+    return "y ~ x + z + w + (1 | school)", {"x": 0.5, "w": 0.5, "ICC": 0.65**2 / (1 + 0.65**2)}, methods
+
+
+def survival(rng):
+    z = rng.integers(2, size=500)
+    x = 0.5 * z + rng.normal(size=500)
+    death, end = np.sqrt(rng.exponential(size=500) / np.exp(x - 0.7 * z)), rng.uniform(0, 3, 500)
+    died = 1 * (death < end)
+    data = pd.DataFrame({"time": np.minimum(death, end), "died": died, "z": z, "x": hidden(x, died - 1.0, rng)})
+    cox = bi.Equation("time ~ x + z", "cox", event="died")
+    methods = {
+        "analysis=": (data, {"analysis": cox}),
+        "normal, linear in time": (data, {"model": bi.MultivariateNormal()}),
+    }
+    return cox, {"x": 1.0, "z": -0.7}, methods
+
+
+def selection(rng):
+    x = rng.normal(size=300)
+    y = 1 + 0.5 * x + rng.normal(size=300)
+    data = pd.DataFrame({"x": x, "y": hidden(y, y - 2, rng)})
+    equation = bi.Equation("missing(y) ~ y", priors={"y": bi.Normal(1, 0.01)})
+    return (
+        "y ~ x",
+        {"Intercept": 1.0, "x": 0.5},
+        {"selection=": (data, {"selection": equation}), "at random": (data, {})},
+    )
+
+
+def shift(rng):
+    drug, x = np.arange(300) % 2, rng.normal(size=300)
+    y = drug + (2 * drug - 1) * x + rng.normal(size=300)
+    data = pd.DataFrame({"drug": drug, "x": x, "y": hidden(y, np.full(300, special.logit(0.3)), rng)})
+    options = {"by": "drug", "columns": {"y": bi.Column(shift=-1, shift_when="drug == 1")}}
+    return "y ~ drug * x", {"drug": 0.7, "drug:x": 2.0}, {"by= and shift=": (data, options), "at random": (data, {})}
+
+
+def study(scenario, repeats):
+    rows = []
+    for seed in range(repeats):
+        analysis, truth, methods = scenario(np.random.default_rng(seed))
+        for method, (data, options) in methods.items():
+            summary = bi.impute(data, seed=seed, **options, **SHORT).pool(analysis).summary()
+            for term, value in truth.items():
+                estimate, lower, upper = summary.loc[term, ["estimate", "lower", "upper"]]
+                rows.append((method, term, 100 * (estimate / value - 1), 100 * (lower < value < upper)))
+    return (
+        pd.DataFrame(rows, columns=["method", "term", "bias %", "coverage %"])
+        .groupby(["method", "term"], sort=False)
+        .mean()
+    )
+
+
+def series(repeats):
+    """Twenty years of months, less five gaps of 1 to 30 steps."""
+    t, errors, covered = np.arange(240), [], []
+    for seed in range(repeats):
+        rng = np.random.default_rng(seed)
+        slow = signal.lfilter([0.5], [1, -0.85], rng.normal(size=290))[50:]
+        full = pd.Series(
+            0.02 * t + 2 * np.sin(2 * np.pi * t / 12) + np.cos(2 * np.pi * t / 4) + slow + 0.3 * rng.normal(size=240)
+        )
+        gaps = np.any([(t >= start) & (t < start + rng.integers(1, 31)) for start in range(15, 200, 45)], axis=0)
+        y = full.mask(gaps)
+        data = pd.DataFrame({"date": pd.date_range("2000-01-01", periods=240, freq="MS"), "y": y})
+        imp = bi.impute(data, time="date", seed=seed, **SHORT | {"m": 39})
+        draws = np.array([table.y[gaps] for table in imp])
+        covered += list((draws.min(axis=0) < full[gaps]) & (full[gaps] < draws.max(axis=0)))  # 38 of 40 places
+        season = (y - np.polyval(np.polyfit(t[~gaps], y[~gaps], 1), t)).groupby(t % 12).transform("mean")
+        filled = {
+            "time=": draws.mean(axis=0),
+            "linear": y.interpolate()[gaps],
+            "seasonal": (season + (y - season).interpolate())[gaps],
+        }
+        errors.append(pd.DataFrame({name: (values - full[gaps]) ** 2 for name, values in filled.items()}))
+    return pd.DataFrame({"RMSE": pd.concat(errors).mean() ** 0.5, "coverage %": {"time=": 100 * np.mean(covered)}})
+
+
+def wide(rows):
+    rng, school = np.random.default_rng(0), np.arange(rows) // 50
+    mixing = np.linalg.cholesky(0.6 * np.eye(6) + 0.4).T
+    values = (0.5 * rng.normal(size=(rows // 50, 6))[school] + rng.normal(size=(rows, 6))) @ mixing
+    return pd.DataFrame(values, columns=list("abcdef")).mask(rng.random((rows, 6)) < 0.2).assign(school=school)
+
+
+def seconds(data, **options):
+    began = time.process_time()
+    imp = bi.impute(data, seed=1, cores=1, progress=False, **options)
+    assert imp.converged or "draws" in options
+    return time.process_time() - began
+
+
+def speed(_):
+    """CPU seconds. jomo's defaults are 5,000 iterations; its time for those is projected from runs of 20 and 120."""
+    times, fixed = {}, {"chains": 1, "draws": 200, "m": 2}
+    for name, options in (("clusters", {"cluster": "school"}), ("series", {"time": "t"})):
+        for rows in (500, 2500, 10_000):  # the first loads the compiled code
+            data = wide(rows) if name == "clusters" else wide(rows)[["a", "b"]].assign(t=range(rows))
+            times[f"{name}, {rows} rows, fixed run"] = seconds(data, **options, **fixed)
+    times["audited run"] = seconds(wide(10_000), cluster="school")
+    with tempfile.TemporaryDirectory() as folder:
+        wide(10_000).to_csv(f"{folder}/wide.csv", index=False)
+        code = """d <- read.csv("wide.csv"); for (n in c(10, 60)) cat(system.time(capture.output(
+            jomo::jomo(d[1:6], clus = d["school"], nburn = n, nbetween = n, nimp = 2, output = 0)))[1], "")"""
+        output = subprocess.check_output(
+            [os.environ.get("RSCRIPT", "Rscript"), "-e", "library(jomo)", "-e", code], cwd=folder
+        )
+    short, long = map(float, output.split())
+    times["jomo"] = short + (long - short) / 100 * 4980
+    return pd.Series(times | {"ratio": times["jomo"] / times["audited run"]})
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bi.ImputationWarning)
+    count = int(sys.argv[1]) if sys.argv[1:] else 300
+    for name in sys.argv[2:] or ["clusters", "survival", "selection", "shift", "series", "speed"]:
+        run = globals()[name]
+        result = run(count) if run in (series, speed) else study(run, count)
+        print(f"{name}, {count} repeats", result.round(2).to_string(), "", sep="\n", flush=True)
