@@ -99,5 +99,7 @@ def _cumulative_hazards(times: np.ndarray, happened: np.ndarray) -> tuple[Curve,
     times, happened = times[order], happened[order]
     cumulative = np.cumsum(happened / np.arange(len(times), 0, -1))
     distinct, which, counts = np.unique(times, return_inverse=True, return_counts=True)
-    mean_at_event = np.bincount(which, cumulative * happened) / np.maximum(np.bincount(which, happened), 1)
-    return Curve(distinct, mean_at_event), Curve(distinct, cumulative[np.cumsum(counts) - 1])
+    sums, events = np.bincount(which, cumulative * happened), np.bincount(which, happened)
+    # A new row's event may fall between these times, so those with censoring alone are left out.
+    at_event = Curve(distinct[events > 0], sums[events > 0] / events[events > 0])
+    return at_event, Curve(distinct, cumulative[np.cumsum(counts) - 1])

@@ -63,13 +63,15 @@ class OneByOne:
         row = rows.values[:, k].copy()
         for position in self._unwieldy:
             if np.isnan(row[position]):
-                row[position] = self._summarise(position, self.predictive.table.observed(position)[:, None])[0]
+                levels, counts = np.unique(self.predictive.table.observed(position), return_counts=True)
+                row[position] = levels[counts.argmax()]
         copies, count = (COPIES, PARAMETER_DRAWS) if self._typical else (1, 1)
         drawn = self.predictive.draw(
             row[:, None].repeat(copies, axis=1),
             rows.frame.index[[k] * copies],
             self.predictive.leading(self._targets),
             [(key + step) % self._count for step in range(count)],
+            spaced=False,
         )
         for position in drawn[0]:
             row[position] = self._summarise(position, np.concatenate([fills[position] for fills in drawn])[:, None])[0]

@@ -84,9 +84,12 @@ class Predictive:
         blocks = tuple(_accepting_any_value(block) for block in (*leading, *self.plan.blocks))
         return replace(self.plan, blocks=blocks, filled=self.filled, stated=())
 
-    def draw(self, values: np.ndarray, labels: pd.Index, leading: Leading, draws: Sequence[int]) -> list[Fills]:
+    def draw(
+        self, values: np.ndarray, labels: pd.Index, leading: Leading, draws: Sequence[int], spaced: bool = True
+    ) -> list[Fills]:
         """One imputation of the encoded rows for each of the numbered `draws` of the parameters.
 
+        Unless `spaced`, they may be correlated, which does no harm to their mean.
         The random numbers follow from the seed and the rows, so that separate calls do not share their noise.
         """
         plan = self.plan_for_new_rows(leading.blocks)
@@ -99,14 +102,15 @@ class Predictive:
         )
         _check_support(plan, table)
         rng = np.random.Generator(np.random.SFC64([self.seed, fingerprint(values)]))
-        between = max(FEWEST_SWEEPS_BETWEEN, self._spacing, leading.spacing)
+        spacing = max(FEWEST_SWEEPS_BETWEEN, self._spacing, leading.spacing)
+        between = spacing if spaced else spacing // 4
         gaps = np.isnan(values).sum(axis=1)
         drawn: list[Fills] = []
         with self._workers.single_blas_thread():
             chain = Gibbs(plan, table).new_chain(rng)
             for k in draws:
                 chain.set_point(chain.point() | leading.parameters[k] | self._parameters[k])
-                for _ in range(between + (0 if drawn else WARM_UP_SWEEPS)):
+                for _ in range(between if drawn else max(WARM_UP_SWEEPS, 2 * spacing)):
                     chain.sweep(learn=False)
                 drawn.append({at: fills[: gaps[at]] for at, fills in chain.snapshot().fills.items() if gaps[at]})
         return drawn
@@ -174,6 +178,14 @@ def _check_support(plan: Plan, table: Table) -> None:
         stray = absent_rows(table, plan.conditions, position) & ~table.missing[position]
         refuse(stray, f"Column {variable.name!r} has a value, though {variable.rule.when!r} is false,")
     for block in plan.blocks:
+        if isinstance(block, RegressionBlock) and block.outcome is not None:
+            for position in columns_read(block.outcome):
+                if (gaps := table.missing[position]).any():
+                    raise DataError(
+                        f"A Cox analysis needs every time and status, but column {table.variables[position].name!r} "
+                        f"is empty in the new row {table.frame.index[np.argmax(gaps)]!r}. To impute rows without "
+                        "them, fit a model without that analysis."
+                    )
         for term in block.predictors:
             if not (finite := np.isfinite(evaluate(term.expr, table.values))).all():
                 known = ~table.missing[sorted(columns_read(term.expr))].any(axis=0)

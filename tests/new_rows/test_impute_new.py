@@ -166,3 +166,19 @@ def test_more_imputations_give_more_tables():
     imp = bi.impute(data, m=2, seed=1)
     assert len(imp.impute_new(data)) == 2
     assert len(imp.extend(3).impute_new(data)) == 5
+
+
+def test_a_survival_time_informs_new_rows_and_must_be_there():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=1200)
+    time, censoring = rng.exponential(np.exp(-x)), rng.exponential(2, 1200)
+    data = pd.DataFrame({"x": x, "time": np.minimum(time, censoring), "died": (time < censoring) * 1.0})
+    cox, rows = bi.Equation("time ~ x", "cox", event="died"), data[1000:]
+    imp = bi.impute(data[:1000].assign(x=data.x.mask(data.index % 5 == 0)), analysis=cox, m=30, seed=1)
+    drawn = np.mean([table.x for table in imp.impute_new(rows.assign(x=np.nan))], axis=0)
+    grid = np.linspace(-5, 5, 201)[:, None]
+    density = np.exp(-(grid**2) / 2 + grid * rows.died.to_numpy() - np.exp(grid) * rows.time.to_numpy())
+    assert np.sqrt(np.mean((drawn - (grid * density).sum(axis=0) / density.sum(axis=0)) ** 2)) < 0.2
+    for name in ("time", "died"):
+        with pytest.raises(bi.DataError, match=f"'{name}' is empty in the new row 1000"):
+            imp.impute_new(rows.assign(**{name: np.nan}))

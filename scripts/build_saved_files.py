@@ -1,0 +1,69 @@
+"""Save a result of each kind of model, for the test that old files still open.
+
+Run `python scripts/build_saved_files.py` when a model gains a feature, or the format a version. Existing files
+are left as they are: they stand for what users hold.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayesimpute as bi
+from bayesimpute.storage.archive import FORMAT_VERSION
+
+FOLDER = Path(__file__).parents[1] / "tests" / "storage" / f"version_{FORMAT_VERSION}"
+ROWS = 60
+
+
+def table() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, ROWS)).round(2)
+    full = pd.DataFrame(
+        {
+            "x": x,
+            "y": (x + z + rng.normal(size=ROWS)).round(2),
+            "visits": pd.array(rng.poisson(3, ROWS), "Int64"),
+            "region": rng.choice(["north", "south", "west"], ROWS),
+            "grade": pd.Categorical(rng.choice(["low", "mid", "high"], ROWS), ["low", "mid", "high"], ordered=True),
+            "smokes": pd.array(rng.random(ROWS) < 0.5, "boolean"),
+            "date": pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(rng.integers(300, size=ROWS), unit="D"),
+            "share": rng.beta(3, 3, ROWS).round(3),
+            "cost": rng.lognormal(size=ROWS).round(2),
+            "spent": (rng.lognormal(size=ROWS) * (rng.random(ROWS) < 0.6)).round(2),
+            "scaled": 10 * x + 5,
+        }
+    )
+    complete = {"z": z, "arm": np.arange(ROWS) % 2, "time": rng.exponential(size=ROWS).round(2) + 0.01}
+    return full.mask(rng.random(full.shape) < 0.12).assign(**complete, died=rng.random(ROWS) < 0.7)
+
+
+def cases(data: pd.DataFrame) -> dict[str, dict]:
+    small = data[["x", "y", "z", "arm"]]
+    families = {"visits": "negbinomial", "share": "beta", "cost": "lognormal", "spent": "twopart", "y": "student"}
+    equations = [bi.Equation(f"{name} ~ x", family, priors={"x": bi.Normal(0, 2)}) for name, family in families.items()]
+    rules = {
+        "pay": bi.Column(when="arm == 1"),
+        "square": bi.Column(derive="x**2"),
+        "y": bi.Column(bounds=(-3, None)),
+        "visits": bi.Column(kind="count"),
+    }
+    ruled = small.assign(pay=data.cost.where(data.arm == 1), square=data.x**2, visits=data.visits)
+    shift = {"y": bi.Column(shift=bi.Normal(1, 0.5), shift_when="arm == 1")}
+    return {
+        "default": {"data": data.drop(columns=["share", "cost", "spent", "time", "died"]), "analysis": "y ~ x * z"},
+        "normal": {"data": ruled, "model": bi.MultivariateNormal(), "columns": rules},
+        "chain": {"data": data[["x", "z", "grade", *families]], "model": bi.RegressionChain(equations)},
+        "cox": {"data": data[["x", "y", "time", "died"]], "analysis": bi.Equation("time ~ x", "cox", event="died")},
+        "groups": {"data": small, "by": "arm", "columns": shift},
+        "selection": {"data": small, "selection": bi.Equation("missing(y) ~ y", priors={"y": bi.Normal(0.5, 0.1)})},
+    }
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name, options in cases(table()).items():
+        if not (path := FOLDER / f"{name}.nc").exists():
+            imputations = bi.impute(**options, m=2, chains=1, draws=20, seed=1)
+            imputations.save(path)
+            imputations.to_long().to_parquet(path.with_suffix(".parquet"))
