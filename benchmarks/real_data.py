@@ -94,14 +94,14 @@ def mice_outcomes(population, repeats):
     return outcomes(population, lambda _, repeat: [done.iloc[own] for own in rows[repeat]], repeats)
 
 
-def our_outcomes(population, repeats, with_analysis):
+def our_outcomes(population, repeats, with_analysis, draws):
     verdicts = []
 
     def impute(table, seed):
         terms = [f"Q({name!r})" for name in table.columns.drop(population.outcome)]
         analysis = f"{population.outcome} ~ {' + '.join(terms)}" if with_analysis else None
         with warnings.catch_warnings(action="ignore", category=bi.ConvergenceWarning):
-            imp = bi.impute(table, analysis=analysis, m=IMPUTATIONS, seed=seed, cores=1, progress=False)
+            imp = bi.impute(table, analysis=analysis, m=IMPUTATIONS, seed=seed, draws=draws, cores=1, progress=False)
         verdicts.append(imp.converged)
         return list(imp)
 
@@ -126,6 +126,7 @@ def main():
     parser.add_argument("populations", choices=["standard", "further"])
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--methods", nargs="+", choices=["default", "analysis", "mice"], default=["default", "mice"])
+    parser.add_argument("--draws", type=int, help="a fixed length for our chains, instead of the audit's")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--cache", help="a folder that keeps mice's results between runs")
     options = parser.parse_args()
@@ -138,7 +139,7 @@ def main():
             results = [(mice(population, repeats), np.nan) for population in populations]
         else:
             results = Parallel(options.jobs)(
-                delayed(our_outcomes)(p, repeats, method == "analysis") for p in populations
+                delayed(our_outcomes)(p, repeats, method == "analysis", options.draws) for p in populations
             )
         for population, (got, passed), best in zip(populations, results, before, strict=True):
             table[population.source, method] = scores(got, best) | {"converged": passed}
