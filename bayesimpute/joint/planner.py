@@ -164,7 +164,7 @@ def make_plan(
         )
     shifts, missingness = read_shifts(rules), selection_blocks(builder, selections)
     events = tuple(dict.fromkeys([*table.events, *rules.events, *builder.events]))
-    rows.refuse_constant({block.margins[0].position for block in missingness})
+    rows.refuse_constant({block.margins[0].position for block in missingness} | {shift.position for shift in shifts})
     plan = Plan(
         tuple(blocks),
         rules.conditions,

@@ -66,7 +66,7 @@ class Rows:
         for position in positions & (self.constant | self.keys):
             raise DataError(
                 f"Column {self.table.variables[position].name!r} is a time or is constant within clusters, so it "
-                "cannot be the outcome of an equation. For a cluster's outcome, keep one row for each cluster."
+                "cannot be the outcome of an equation, or take a shift. For that, keep one row for each cluster."
             )
 
     def complete(self, plan: Plan, varying: Mapping[int, Sequence[str]]) -> Plan:

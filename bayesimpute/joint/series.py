@@ -60,7 +60,7 @@ def read_series(table: Table, structure: Structure, clusters: Clusters | None) -
     clock, cycles = elapsed / step, [YEAR / step, 7 * DAY / step, DAY / step]
     if variable.clock is None:
         cycles = []
-    elif step > 27 * DAY and (waits[follows] > 27 * DAY).all():  # months differ in length
+    elif (waits[follows] > 27 * DAY).all() and _on_months(values - values.min()):
         months = round(12 * step / YEAR)
         clock, cycles = call("floor", elapsed * (12 / YEAR) + 0.5) / months, [12 / months]
     times = evaluate(clock, table.values)
@@ -69,6 +69,12 @@ def read_series(table: Table, structure: Structure, clusters: Clusters | None) -
     return Series(
         position, clock, tuple(periods) if structure.period is None else _periods(structure.period), order, steps
     )
+
+
+def _on_months(seconds: np.ndarray) -> bool:
+    """Whether the times are whole months apart, though months differ in length."""
+    months = seconds * (12 / YEAR)
+    return bool(np.abs(months - np.rint(months)).max() < 0.12)
 
 
 def _periods(period: object) -> tuple[float, ...]:

@@ -78,7 +78,7 @@ def pool_analysis(
     design, frames = prepare(tables, analysis, any_model=True, columns=columns, **options)
     pooled = combine(each_table(frames, design.fit), df_complete, design.title)
     unused = ("Rubin's rules ignore the equation's priors; posterior_summary uses them.",) * bool(
-        design.equation.priors
+        design.equation.priors and type(design) is Design
     )
     return replace(pooled, notes=design.notes() + unused)
 

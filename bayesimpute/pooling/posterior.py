@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesimpute.convergence.statistics import diagnose, mcse
 from bayesimpute.errors import DataError, warn
+from bayesimpute.joint.equation import as_equation
 from bayesimpute.pooling.analysis import Analysis, each_table, peek, prepare, refuse_options
 from bayesimpute.pooling.design import Design, in_table
 from bayesimpute.pooling.families import Normal
@@ -64,6 +65,8 @@ def summarise_posterior(
     design, frames = prepare(tables, analysis, any_model=True, columns=columns, table=table, **options)
     if type(design) is Design:
         summary = _summarise_formula(frames, design, chains, rng)
+    elif as_equation(analysis).priors:
+        raise DataError("The summary of a Cox or mixed model cannot use priors. Pass the equation without them.")
     else:
         summary = _summarise_function(frames, design.fit, chains, rng)
     summary.attrs["notes"] = design.notes()
@@ -148,7 +151,7 @@ def _mix_fits(fits: Iterable[Fit], chains: int, rng: np.random.Generator) -> pd.
     """An equal mixture of t distributions. Its moments and limits need no simulation."""
     fits = list(align(fits))
     centres, scales = np.array([fit.estimates for fit in fits]), np.sqrt([fit.variances for fit in fits])
-    df = np.array([[fit.df] for fit in fits], float).clip(max=1e12)
+    df = np.array([np.broadcast_to(fit.df, len(fit.terms)) for fit in fits], float).clip(max=1e12)
     with np.errstate(divide="ignore", invalid="ignore"):
         variances = np.where(df > 2, scales**2 * df / (df - 2), np.inf)
     sd = np.sqrt(variances.mean(axis=0) + centres.var(axis=0))
@@ -161,7 +164,7 @@ def _mixture_quantiles(centres: np.ndarray, scales: np.ndarray, df: np.ndarray, 
     from scipy.optimize import brentq
 
     def excess(point: float, term: int) -> float:
-        return special.stdtr(df[:, 0], (point - centres[:, term]) / (scales[:, term] + 1e-150)).mean() - probability
+        return special.stdtr(df[:, term], (point - centres[:, term]) / (scales[:, term] + 1e-150)).mean() - probability
 
     own = centres + scales * special.stdtrit(df, probability)
     brackets = enumerate(zip(own.min(axis=0), own.max(axis=0), strict=True))

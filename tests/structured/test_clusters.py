@@ -32,6 +32,21 @@ def test_slopes_within_and_between_clusters_survive(model):
     np.testing.assert_allclose(imp.pool(analysis).estimate, analysis(full).estimates, atol=0.07)
 
 
+def test_the_spread_of_a_few_clusters_has_its_exact_posterior():
+    data = schools(6, 8)[0][["school", "x"]]
+    z = ((data.x - data.x.mean()) / data.x.std(ddof=0)).to_numpy().reshape(6, 8)
+    tau, sigma = np.meshgrid(np.linspace(0.005, 5, 500), np.linspace(0.1, 2, 200))
+    between = tau**2 + sigma**2 / 8
+    likelihood = -42 * np.log(sigma) - z.var(axis=1).sum() * 4 / sigma**2 - (z.mean(axis=1) ** 2).sum() / (2 * between)
+    density = np.exp(
+        likelihood - 2.5 * np.log(between) - np.log(between + 6 * 25) / 2 - tau**2 / 2 - 1.1 * np.log(sigma)
+    )
+    data.loc[48] = 6, np.nan
+    imp = bi.impute(data, bi.MultivariateNormal(), cluster="school", **QUICK | {"draws": 1500, "m": 2})
+    drawn = imp.diagnostics().loc["cluster_sd[x ~ Intercept]"]
+    assert drawn["mean"] == pytest.approx(data.x.std(ddof=0) * np.average(tau, weights=density), abs=4 * drawn["mcse"])
+
+
 def test_a_cluster_with_nothing_observed_varies_as_much_as_clusters_do():
     data = schools()[1][["school", "x", "y"]]
     data.loc[data.school < 10, ["x", "y"]] = np.nan
@@ -46,6 +61,7 @@ def test_an_analysis_keeps_its_random_effects(formula):
     imp = bi.impute(data[["school", "w", "x", formula.split()[0]]], analysis=formula, **QUICK)
     pooled = imp.pool(formula).summary()
     assert (abs(pooled["estimate"] - fit_analysis(full, formula).estimates) < 1.5 * pooled["se"]).all()
+    assert list(imp.posterior_summary(formula, draws=20).index) == list(pooled.index)
     assert "varying by cluster" in repr(imp.model)
 
 
@@ -88,6 +104,15 @@ def test_an_ordinal_outcome_of_two_levels_is_the_logistic_model():
     full, formula = schools(30)[0], "passed ~ x + (1 | school)"
     logistic, ordinal = (fit_analysis(full, bi.Equation(formula, name)).estimates for name in ("bernoulli", "ordinal"))
     np.testing.assert_allclose(ordinal, [logistic[1], -logistic[0], logistic[2]], atol=2e-3)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | school)", "y ~ x + (1 + x | school)", "passed ~ x + (1 | school)"])
+def test_clusters_that_do_not_differ_give_the_flat_fit(formula):
+    rng = np.random.default_rng(0)
+    tables = [schools(20, 10)[0].assign(school=rng.permutation(200) // 10) for _ in range(12)]
+    mixed, flat = (bi.pool_analysis(tables, one).summary() for one in (formula, formula.split(" + ")[0]))
+    np.testing.assert_allclose(mixed.loc["x", ["estimate", "se"]], flat.loc["x", ["estimate", "se"]], rtol=0.2)
+    assert mixed.loc["sd(Intercept | school)", "estimate"] < 0.3
 
 
 def test_pooling_warns_of_effects_that_the_imputations_lacked():

@@ -54,7 +54,15 @@ def test_another_series_informs_a_long_gap_and_a_straight_analysis_mixes():
 
 @pytest.mark.parametrize(
     ("frequency", "periods"),
-    [("h", (168, 24)), ("D", (7,)), ("W", (52.1775,)), ("ME", (12,)), ("QS", (4,)), ("YS", ())],
+    [
+        ("h", (168, 24)),
+        ("D", (7,)),
+        ("W", (52.1775,)),
+        ("ME", (12,)),
+        ("QS", (4,)),
+        ("YS", ()),
+        ("28D", (365.2425 / 28,)),
+    ],
 )
 def test_the_season_follows_from_the_dates(frequency, periods):
     data = seasonal(260, frequency)[["date", "a"]].drop(index=[5, 6])
