@@ -49,12 +49,17 @@ def cases(data: pd.DataFrame) -> dict[str, dict]:
         "visits": bi.Column(kind="count"),
     }
     ruled = small.assign(pay=data.cost.where(data.arm == 1), square=data.x**2, visits=data.visits)
+    school = np.arange(ROWS) // 5
+    nested = small.assign(school=school, smokes=data.smokes, funding=pd.Series(np.sin(school)).mask(school == 3))
     shift = {"y": bi.Column(shift=bi.Normal(1, 0.5), shift_when="arm == 1")}
     return {
         "default": {"data": data.drop(columns=["share", "cost", "spent", "time", "died"]), "analysis": "y ~ x * z"},
         "normal": {"data": ruled, "model": bi.MultivariateNormal(), "columns": rules},
         "chain": {"data": data[["x", "z", "grade", *families]], "model": bi.RegressionChain(equations)},
         "cox": {"data": data[["x", "y", "time", "died"]], "analysis": bi.Equation("time ~ x", "cox", event="died")},
+        "clusters": {"data": nested, "analysis": "y ~ x + (1 + x | school)"},
+        "series": {"data": small.assign(day=np.arange(ROWS)), "time": "day", "period": 7},
+        "panel": {"data": nested.assign(wave=np.arange(ROWS) % 5), "cluster": "school", "time": "wave"},
         "groups": {"data": small, "by": "arm", "columns": shift},
         "selection": {"data": small, "selection": bi.Equation("missing(y) ~ y", priors={"y": bi.Normal(0.5, 0.1)})},
     }

@@ -16,7 +16,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesimpute.ConvergenceWarning"
 
 
 @pytest.fixture(
-    params=[(model, analysis) for model in MODELS for analysis in (None, "y ~ x")], ids="{0[0]}, {0[1]}".format
+    params=[
+        pytest.param((model, analysis), id=f"{model}, {analysis}", marks=() if model == "default" else pytest.mark.slow)
+        for model in MODELS
+        for analysis in (None, "y ~ x")
+    ]
 )
 def impute(request):
     """Impute with each model, with and without an analysis, and check what must hold of any table."""

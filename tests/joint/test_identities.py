@@ -7,7 +7,11 @@ from bayesimpute.joint.identities import find_identities
 from bayesimpute.sklearn import BayesianImputer
 from bayesimpute.table.table import Table
 
-MODELS = [None, bi.MultivariateNormal(), bi.RegressionChain()]
+MODELS = [
+    None,
+    pytest.param(bi.MultivariateNormal(), marks=pytest.mark.slow),
+    pytest.param(bi.RegressionChain(), marks=pytest.mark.slow),
+]
 ITEMS = list("abcd")
 
 
@@ -82,3 +86,18 @@ def test_new_rows_and_loaded_results_keep_the_identity(scale, tmp_path):
 
 def test_the_identity_holds_in_separate_models_by_group(scale):
     assert_totals_hold(bi.impute(with_gaps(scale).assign(arm=scale.index % 2), by="arm", m=3, seed=1))
+
+
+@pytest.mark.filterwarnings("ignore::bayesimpute.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "options",
+    [{"cluster": "school"}, {"cluster": "school", "time": "wave"}, {"analysis": "y ~ total + (1 | school)"}],
+)
+def test_identities_hold_in_clusters_and_series(scale, options):
+    school, wave = scale.index // 8, scale.index % 8
+    funding = pd.Series(np.sin(school)).mask(school == 3)
+    data = with_gaps(scale).assign(code=school + 100, year=wave + 2000, school=school, wave=wave)
+    imp = bi.impute(data.assign(funding=funding, cents=100 * funding), m=2, draws=30, seed=1, **options)
+    assert_totals_hold(imp)
+    np.testing.assert_allclose(imp[0].cents, 100 * imp[0].funding)
+    assert (imp[0].groupby("school").cents.nunique() == 1).all()
