@@ -21,7 +21,7 @@ def test_a_funnel_fails_by_its_divergences_and_the_report_says_so(tmp_path):
     assert imp.idata.posterior.attrs["divergences"] == imp.audit.divergences
     imp.save(tmp_path / "run.nc")
     for result in (imp, bi.load(tmp_path / "run.nc")):
-        text = result.report(tmp_path / "a.html", "y ~ 1").read_text(encoding="utf-8")
+        text = result.report(tmp_path / "a.html").read_text(encoding="utf-8")
         assert "divergent transitions" in text
         assert "Calibration was not checked" in text
         assert "a Gibbs sampler" not in text
