@@ -48,9 +48,13 @@ nav:
   - Imputing:
       - models.md
       - formulas.md
+      - clusters.md
+      - time-series.md
       - survival.md
       - Gaps not at random: not-at-random.md
       - pymc.md
+      - new-rows.md
+      - saving.md
   - Checking:
       - convergence.md
       - checking.md
@@ -63,4 +67,5 @@ nav:
       - command-line.md
       - api.md
       - methods.md
+      - limits.md
       - architecture.md
