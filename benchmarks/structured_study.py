@@ -129,7 +129,7 @@ def seconds(data, **options):
 
 
 def speed(_):
-    """CPU seconds. jomo's defaults are 5,000 iterations; its time for those is projected from runs of 20 and 120."""
+    """CPU seconds. jomo's defaults are 5,000 iterations; its time for those is projected from runs of 10 and 50."""
     times, fixed = {}, {"chains": 1, "draws": 200, "m": 2}
     for name, options in (("clusters", {"cluster": "school"}), ("series", {"time": "t"})):
         for rows in (500, 2500, 10_000):  # the first loads the compiled code
@@ -138,13 +138,13 @@ def speed(_):
     times["audited run"] = seconds(wide(10_000), cluster="school")
     with tempfile.TemporaryDirectory() as folder:
         wide(10_000).to_csv(f"{folder}/wide.csv", index=False)
-        code = """d <- read.csv("wide.csv"); for (n in c(10, 60)) cat(system.time(capture.output(
+        code = """d <- read.csv("wide.csv"); for (n in c(5, 25)) cat(system.time(capture.output(
             jomo::jomo(d[1:6], clus = d["school"], nburn = n, nbetween = n, nimp = 2, output = 0)))[1], "")"""
         output = subprocess.check_output(
             [os.environ.get("RSCRIPT", "Rscript"), "-e", "library(jomo)", "-e", code], cwd=folder
         )
     short, long = map(float, output.split())
-    times["jomo"] = short + (long - short) / 100 * 4980
+    times["jomo"] = short + (long - short) / 40 * 4990
     return pd.Series(times | {"ratio": times["jomo"] / times["audited run"]})
 
 
