@@ -23,7 +23,7 @@ plugins:
             docstring_section_style: list
             # Docstrings leave out the parameters that explain themselves, and annotations give the types.
             docstring_options: {warn_missing_types: false}
-            filters: ["!^_"]
+            filters: ["!^_", "!^(family_for|imputer_key|residual|slope_sd)$"]
             heading_level: 3
             inherited_members: true
             members_order: source
