@@ -21,7 +21,7 @@ from bayesimpute.errors import ConvergenceWarning, check_count, warn
 from bayesimpute.joint.blocks import Plan
 from bayesimpute.joint.congeniality import lacking_terms
 from bayesimpute.joint.equation import Equation, as_equation
-from bayesimpute.joint.planner import analysis_key
+from bayesimpute.joint.links import analysis_key
 from bayesimpute.new_rows.predictive import Predictive
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
 from bayesimpute.pooling.posterior import summarise_draws, summarise_posterior

@@ -46,5 +46,5 @@ def fit_leading(
     run.sample(None)
     run.draw_imputations(count)
     if not run.audit.converged:
-        warn(f"The model for columns that had no gaps before failed its audit. {run.audit}", ConvergenceWarning)
+        warn(f"The model for columns that had no gaps before failed its audit. {run.audit.message}", ConvergenceWarning)
     return Leading(blocks, [snapshot.parameters for snapshot in run.snapshots], run.spacing)

@@ -16,6 +16,7 @@ MOST_KEPT_DRAWS = 4000
 # Each time a run is lengthened, this share of its draws becomes warm-up.
 DISCARDED = 0.05
 SPACING = (4, 400)
+LONGEST_STEP = 10
 
 
 class Run:
@@ -77,7 +78,7 @@ class Run:
 
     def further_draws(self, each: int) -> Iterator[Snapshot]:
         """More draws of the gaps, chain after chain, from copies, so that asking twice gives the same ones."""
-        step = max(1, self.spacing // 4)
+        step = min(max(1, self.spacing // 4), LONGEST_STEP)
         for original in self.chains:
             chain = original.copy()
             for _ in range(each):
