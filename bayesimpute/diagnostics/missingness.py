@@ -170,9 +170,9 @@ class Missingness:
             parts += [f"The {SHOWN_PATTERNS} commonest of {len(self.patterns):,} patterns:"]
         listed = [_list_names(commonest.columns[~observed]) for observed in commonest.to_numpy()]
         patterns = pd.DataFrame({"rows": commonest.index.get_level_values("rows"), "gaps in": listed})
-        return [*parts, patterns, self._verdict(), CAVEAT]
+        return [*parts, patterns, self.verdict(), CAVEAT]
 
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
         if self.table.rows * len(self._view.names) ** 2 > QUICK_TEST_WORK and "little" not in vars(self):
             return "Little's test of MCAR takes a while on a table of this size. Ask for it with .little."
         try:

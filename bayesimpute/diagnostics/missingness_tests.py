@@ -106,8 +106,12 @@ def logistic_regressions(table: Table, view: NumericView) -> tuple[pd.DataFrame,
         if not len(used):
             continue
         null = np.vstack([np.ones(table.rows), table.missing[np.intersect1d(positions, view.sources[used])]])
-        start, _, null_fit = _logistic(null, gaps, np.r_[np.log(gaps.sum() / (~gaps).sum()), np.zeros(len(null) - 1)])
-        slopes, information, fit = _logistic(np.vstack([null, scores[used]]), gaps, np.r_[start, np.zeros(len(used))])
+        start, _, null_fit = fit_logistic(
+            null, gaps, np.r_[np.log(gaps.sum() / (~gaps).sum()), np.zeros(len(null) - 1)]
+        )
+        slopes, information, fit = fit_logistic(
+            np.vstack([null, scores[used]]), gaps, np.r_[start, np.zeros(len(used))]
+        )
         estimate = np.column_stack([slopes, np.sqrt(np.linalg.inv(information).diagonal())])[len(null) :]
         statistic = max(2 * (fit - null_fit), 0)
         strongest = view.names[used[np.abs(estimate[:, 0] / estimate[:, 1]).argmax()]]
@@ -122,7 +126,7 @@ def logistic_regressions(table: Table, view: NumericView) -> tuple[pd.DataFrame,
     )
 
 
-def _logistic(design: np.ndarray, outcome: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def fit_logistic(design: np.ndarray, outcome: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The posterior mode, its information and its log density, for a design (terms, rows) led by an intercept."""
     penalty = np.r_[0, np.full(len(design) - 1, PRIOR_SD**-2)]
 

@@ -22,7 +22,7 @@ from bayesimpute.diagnostics.check import (
     results,
     scale_of,
 )
-from bayesimpute.diagnostics.missingness_tests import _logistic
+from bayesimpute.diagnostics.missingness_tests import fit_logistic
 from bayesimpute.plots import checks as plots
 from bayesimpute.table.numeric import numeric_view
 from bayesimpute.table.table import Fills, Table
@@ -98,7 +98,7 @@ def _completed(table: Table, fills: Fills, rows: np.ndarray) -> tuple[np.ndarray
 
 def _propensity_logit(terms: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     design = np.vstack([np.ones(len(gaps)), terms])
-    return _logistic(design, gaps, np.r_[special.logit(gaps.mean()), np.zeros(len(terms))])[0] @ design
+    return fit_logistic(design, gaps, np.r_[special.logit(gaps.mean()), np.zeros(len(terms))])[0] @ design
 
 
 def _commonest_levels(table: Table, variable: Variable) -> np.ndarray:

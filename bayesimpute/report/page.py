@@ -90,7 +90,7 @@ def _gaps(imputations: "Imputations") -> Iterator[Part]:
     counts = gaps.counts.join(gaps.flux[["influx", "outflux"]]).rename_axis("column")
     yield table(counts.sort_values("missing", ascending=False, kind="stable"))
     if counts["missing"].any():
-        yield Part("text", f"{gaps._verdict()} {CAVEAT}")
+        yield Part("text", f"{gaps.verdict()} {CAVEAT}")
         yield picture(gaps.plot_matrix(), "Where the gaps lie.")
         yield picture(gaps.plot_patterns(), "Which columns are missing together.")
     if (counts["missing"] > 0).sum() > 2:

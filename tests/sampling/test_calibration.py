@@ -14,7 +14,7 @@ from scipy import special
 
 from bayesimpute import Column
 from bayesimpute.joint.blocks import LatentBlock, Plan, Predictor, RegressionBlock
-from bayesimpute.joint.expression import Curve, column
+from bayesimpute.joint.expression import Curve, call, column
 from bayesimpute.joint.families import FAMILIES
 from bayesimpute.joint.margins import FAR, FixedMargin, RankMargin, Segments
 from bayesimpute.joint.terms import INTERCEPT
@@ -216,8 +216,9 @@ def test_a_miscounted_degree_of_freedom_is_caught(case):
     assert drift(mistaken, 300) > LIMIT
 
 
-def test_a_draw_that_ignores_overdispersion_is_caught():
-    class Mistaken(FAMILIES["negbinomial"]):
-        draw = FAMILIES["poisson"].draw
+def test_a_density_that_drops_a_term_in_y_is_caught():
+    class Mistaken(FAMILIES["poisson"]):
+        def log_density(self, y, eta, extra):
+            return super().log_density(y, eta, extra) + call("lgamma", y + 1)
 
-    assert drift(family_case("negbinomial", Mistaken), 300) > LIMIT
+    assert drift(family_case("poisson", Mistaken), 200) > LIMIT
