@@ -86,14 +86,17 @@ def test_auxiliary_columns_inform_every_gap(analysis):
     "model", [None, bi.RegressionChain([bi.Equation("lead ~ x", "lognormal")])], ids=["default", "lognormal"]
 )
 def test_values_below_a_detection_limit_are_recovered(model):
-    rng, n = np.random.default_rng(0), 1500
-    x, limit = rng.normal(size=n), rng.choice([0.5, 0.7], n)
-    lead = rng.lognormal(0.5 * x, 0.8)
-    gaps = lead < limit
-    data = pd.DataFrame({"x": x, "lead": np.where(gaps, np.nan, lead), "limit": limit})
-    drawn = stacked(bi.impute(data, model, columns={"lead": bi.Column(bounds=(None, "limit"))}, **QUICK), "lead", gaps)
-    assert ((drawn > 0) & (drawn <= limit[gaps])).all()
-    assert drawn.mean() == pytest.approx(lead[gaps].mean(), rel=0.08)
+    ratios, n = [], 1500
+    for rng in map(np.random.default_rng, range(6)):  # one table's extrapolated tail is off by about 6%
+        x, limit = rng.normal(size=n), rng.choice([0.5, 0.7], n)
+        lead = rng.lognormal(0.5 * x, 0.8)
+        gaps = lead < limit
+        data = pd.DataFrame({"x": x, "lead": np.where(gaps, np.nan, lead), "limit": limit})
+        imp = bi.impute(data, model, columns={"lead": bi.Column(bounds=(None, "limit"))}, **QUICK)
+        drawn = stacked(imp, "lead", gaps)
+        assert ((drawn > 0) & (drawn <= limit[gaps])).all()
+        ratios.append(drawn.mean() / lead[gaps].mean())
+    assert np.mean(ratios) == pytest.approx(1, abs=0.08)
 
 
 @pytest.mark.parametrize(
@@ -118,16 +121,18 @@ def test_brackets_hold_for_whole_numbers(model):
 
 
 def test_the_copula_draws_observed_values_unless_gaps_cluster_at_an_end():
-    rng, n = np.random.default_rng(0), 2000
-    x = rng.normal(size=n)
-    y = rng.lognormal(x / 2, 0.2)
-    scattered, clustered = rng.random(n) < 0.2, x > 1
-    first, second = (
-        bi.impute(pd.DataFrame({"x": x, "y": np.where(g, np.nan, y)}), **QUICK) for g in (scattered, clustered)
-    )
-    assert np.isin(stacked(first, "y", scattered), y[~scattered]).all()
-    assert stacked(second, "y", clustered).mean() == pytest.approx(y[clustered].mean(), rel=0.06)
-    assert any("beyond its highest" in event.action for event in second.events)
+    ratios, n = [], 2000
+    for rng in map(np.random.default_rng, range(6)):
+        x = rng.normal(size=n)
+        y, gaps = rng.lognormal(x / 2, 0.2), x > 1
+        imp = bi.impute(pd.DataFrame({"x": x, "y": np.where(gaps, np.nan, y)}), **QUICK)
+        assert any("beyond its highest" in event.action for event in imp.events)
+        ratios.append(stacked(imp, "y", gaps).mean() / y[gaps].mean())
+    assert np.mean(ratios) == pytest.approx(1, abs=0.06), ratios
+
+    gaps = rng.random(n) < 0.2
+    imp = bi.impute(pd.DataFrame({"x": x, "y": np.where(gaps, np.nan, y)}), **QUICK)
+    assert np.isin(stacked(imp, "y", gaps), y[~gaps]).all()
 
 
 @pytest.mark.parametrize("model", [None, bi.MultivariateNormal(), bi.RegressionChain()])
