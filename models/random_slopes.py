@@ -13,4 +13,5 @@ pupils = pupils.mask(rng.random(pupils.shape) < [0, 0, 0.1, 0.2])
 pupils.loc[school < 4, "funding"] = np.nan
 
 analysis = "score ~ prior + funding + (1 + prior | school)"
-print(bi.impute(pupils, analysis=analysis, seed=1).pool(analysis))
+imp = bi.impute(pupils, analysis=analysis, seed=1)
+print(imp.pool(analysis))

@@ -11,4 +11,4 @@ river = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=200), "level":
 river.loc[80:100, "level"] = np.nan
 
 imp = bi.impute(river, time="date", seed=1)
-print(imp.to_long().groupby("date").level.agg(["mean", "std"])[78:103])
+print(imp.to_long().groupby("date")["level"].agg(["mean", "std"])[78:103])

@@ -172,7 +172,7 @@ def test_ctrl_c_stops_a_long_run_that_shows_its_progress():
 import signal, numpy as np, pandas as pd, bayesimpute as bi
 signal.signal(signal.SIGINT, signal.default_int_handler)
 frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20000, 3))).mask(lambda f: f > 1.5)
-bi.impute(frame, draws=10**7)
+bi.impute(frame, draws=10**5)
 """
     run = subprocess.Popen(
         [sys.executable, "-c", script],

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.convergence import statistics
-from bayesimpute.convergence.judging import ESS_LIMIT, R_HAT_LIMIT, Judgement, Quantity
+from bayesimpute.convergence.judging import ESS_LIMIT, R_HAT_HARD_LIMIT, R_HAT_LIMIT, Judgement, Quantity
 from bayesimpute.errors import DataError
 from bayesimpute.plots import chains as plots
 
@@ -30,7 +30,7 @@ class Audit(Judgement):
     """
 
     # How to run longer, and what to do if that is not enough.
-    longer = "Run longer, with a larger draws= or with extend(draws=)."
+    longer = "Run longer: leave out draws=, so that the run extends itself, or call extend(draws=)."
     remedy = "drop predictors that are rarely observed with them, merge rare levels, or set tighter priors"
 
     def worst(self, count: int = MOST_SHOWN) -> pd.DataFrame:
@@ -48,7 +48,8 @@ class Audit(Judgement):
         chains, length, count = self.draws.shape
         if not count:
             return "Nothing needed sampling."
-        size = f"{chains} {'chain' if chains == 1 else 'chains'} of {length} draws, {count} quantities"
+        kept = f"{length} draws" + f" (one in {self.thin} sweeps)" * (self.thin > 1)
+        size = f"{chains} chain{'s' * (chains > 1)} of {kept}, {count} {'quantities' if count > 1 else 'quantity'}"
         diverged = f" NUTS diverged in {self.divergences} of its steps." if self.divergences else ""
         if self.failures:
             worst = {failure.quantity: failure for failure in reversed(self.failures)}
@@ -73,11 +74,13 @@ class Audit(Judgement):
         draws = self.draws[..., self.quantities.index(worst.quantity)]
         if not np.isfinite(draws).all():
             return [*advice, f"{worst.quantity} has draws that are not finite. Check its model for overflow."]
-        if (chain := _odd_chain(draws)) is not None:
-            advice.append(
-                f"Chain {chain} stands apart from the others in {worst.quantity}, so it may be stuck or in another "
-                "mode. Look at plot_trace()."
-            )
+        for quantity in dict.fromkeys(failure.quantity for failure in self.failures[:MOST_SHOWN]):
+            if (chain := _odd_chain(self.draws[..., self.quantities.index(quantity)])) is not None:
+                advice.append(
+                    f"Chain {chain} stands apart from the others in {quantity}, so it may be stuck or in another "
+                    "mode. Look at plot_trace()."
+                )
+                break
         columns = list(dict.fromkeys(repr(failure.quantity.column) for failure in self.failures))
         named = ", ".join(columns[:5]) + (f" and {len(columns) - 5} more" if len(columns) > 5 else "")
         return [
@@ -139,7 +142,7 @@ class Audit(Judgement):
 
 def _odd_chain(draws: np.ndarray) -> int | None:
     """The one chain without which the others agree, if the disagreement is gross."""
-    if len(draws) < 3 or not statistics.r_hat(draws[..., None])[0] > 1.1:
+    if len(draws) < 3 or not statistics.r_hat(draws[..., None])[0] > R_HAT_HARD_LIMIT:
         return None
     without = statistics.r_hat(np.stack([np.delete(draws, k, axis=0) for k in range(len(draws))], axis=2))
     return int(without.argmin()) if without.min() < 1.02 else None

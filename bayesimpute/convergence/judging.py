@@ -56,7 +56,8 @@ class Failure(NamedTuple):
 class Judgement:
     """The numbers of an `Audit`."""
 
-    def __init__(self, draws: np.ndarray, quantities: Sequence[Quantity], divergences: int = 0) -> None:
+    def __init__(self, draws: np.ndarray, quantities: Sequence[Quantity], divergences: int = 0, thin: int = 1) -> None:
+        self.thin = thin
         self.draws, self.quantities, self.divergences = draws, list(quantities), divergences
         if len(quantities) > 1 and draws.shape[1] >= 4 * statistics.FEWEST_DRAWS and np.isfinite(draws).all():
             series, leader = _slowest(draws)

@@ -98,4 +98,6 @@ class Run:
         with self.workers.single_blas_thread():
             self.sampler.report(new)
             self.draws = np.concatenate([self.draws, new], axis=1)
-            self.audit = Audit(self.draws, self.sampler.quantities, sum(chain.divergences for chain in self.chains))
+            self.audit = Audit(
+                self.draws, self.sampler.quantities, sum(chain.divergences for chain in self.chains), thin
+            )

@@ -65,7 +65,7 @@ class SavedRun(Run):
     def __init__(self, record: RunRecord, plan: Plan, table: Table) -> None:
         self.record, self._plan, self._table = record, plan, table
         self.draws, self.thin, self.snapshots = record.draws, record.thin, list(record.snapshots)
-        self.audit = Audit(record.draws, record.quantities, record.divergences)
+        self.audit = Audit(record.draws, record.quantities, record.divergences, record.thin)
         self.sampled_by, self.workers = record.sampled_by, Workers(None, progress=True)
 
     @property
