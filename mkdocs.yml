@@ -67,5 +67,7 @@ nav:
       - command-line.md
       - api.md
       - methods.md
+      - coverage.md
+      - benchmarks.md
       - limits.md
       - architecture.md
