@@ -9,6 +9,7 @@ from pandas.api import types
 
 from bayesimpute.errors import DataError, warn
 from bayesimpute.table.boundary import checked_frame
+from bayesimpute.table.encoded import EncodedTable
 from bayesimpute.table.table import Fills, Table
 from bayesimpute.table.text import quote
 from bayesimpute.table.times import holds_times
@@ -36,22 +37,21 @@ class NewRows:
         if lacking := [variable.name for variable in variables if str(variable.name) not in places]:
             raise DataError(f"The new rows lack the columns {quote(lacking)}. Add them, filled with NaN if unknown.")
         self._places = {variable.position: places[str(variable.name)] for variable in variables}
+        given = [series for _, series in self.frame.reset_index(drop=True).items()]
+        self._dtypes = {position: given[place].dtype for position, place in self._places.items()}
+        self._columns = {position: _dense(given[place]) for position, place in self._places.items()}
         self.values = np.zeros((len(self._variables), len(self.frame)))
         self.unseen = np.zeros(self.values.shape, bool)
         for variable in variables:
-            series = self.column(variable.position)
+            series = self._columns[variable.position]
             values = _encode(series, variable)
             known = ~np.isnan(values) if variable.support is None else np.isin(values, variable.support)
             self.values[variable.position] = np.where(known, values, np.nan)
             self.unseen[variable.position] = ~known & series.notna().to_numpy()
 
-    def column(self, position: int) -> pd.Series:
-        series = self.frame.iloc[:, self._places[position]].reset_index(drop=True)
-        return densify(series) if isinstance(series.dtype, pd.SparseDtype) else series
-
     def describe_unseen(self) -> str:
         position = int(np.argmax(self.unseen.any(axis=1)))
-        values = quote(self.column(position)[self.unseen[position]].unique().tolist())
+        values = quote(self._columns[position][self.unseen[position]].unique().tolist())
         return f"Column {self._variables[position].name!r} has {values} in the new rows, but not in the fitted table."
 
     def warn_of_empty_gaps(self) -> None:
@@ -67,12 +67,27 @@ class NewRows:
             rows = np.flatnonzero(np.isnan(self.values[position]))
             wanted = ~self.unseen[position, rows] & ~np.isnan(values)
             if wanted.any():
-                filled = _merge(self.column(position), rows[wanted], self._variables[position].decode(values[wanted]))
-                place = self._places[position]
-                if isinstance(dtype := self.frame.dtypes.iloc[place], pd.SparseDtype):
+                filled = _merge(self._columns[position], rows[wanted], self._variables[position].decode(values[wanted]))
+                if isinstance(dtype := self._dtypes[position], pd.SparseDtype):
                     filled = filled.astype(pd.SparseDtype(filled.dtype, dtype.fill_value))
-                completed.isetitem(place, filled.set_axis(completed.index))
+                completed.isetitem(self._places[position], filled.set_axis(completed.index))
         return completed
+
+
+def new_table(fitted: Table, values: np.ndarray, labels: pd.Index | None = None) -> Table:
+    """Encoded rows as a table, with `labels` to name them in messages."""
+    frame = pd.DataFrame(np.empty(values.shape[::-1], bool), labels, fitted.frame.columns, copy=False)
+    return EncodedTable(frame, fitted.variables, values, fitted.identities, fitted)
+
+
+def row_keys(values: np.ndarray) -> list[bytes]:
+    """The same bytes for rows with the same encoded values, whatever the bits of their NaNs and zeros."""
+    rows = np.ascontiguousarray(np.nan_to_num(values.T + 0.0, nan=np.inf))
+    return rows.view(f"V{rows.itemsize * len(values)}").ravel().tolist()
+
+
+def _dense(series: pd.Series) -> pd.Series:
+    return densify(series) if isinstance(series.dtype, pd.SparseDtype) else series
 
 
 def _encode(series: pd.Series, variable: Variable) -> np.ndarray:
@@ -107,6 +122,10 @@ def _same_quantity(series: pd.Series, variable: Variable) -> bool:
 
 
 def _merge(series: pd.Series, rows: np.ndarray, drawn: Any) -> pd.Series:
+    if series.array.dtype == drawn.dtype and not isinstance(drawn.dtype, pd.CategoricalDtype):
+        merged = series.array.copy()
+        merged[rows] = drawn
+        return pd.Series(merged, dtype=series.dtype, copy=False)
     imputed = pd.Series(drawn, rows, drawn.dtype)
     kept = series.drop(rows)
     if isinstance(imputed.dtype, pd.CategoricalDtype) and kept.dropna().isin(imputed.cat.categories).all():

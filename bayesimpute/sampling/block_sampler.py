@@ -52,7 +52,7 @@ class BlockSampler[B: Block](ABC):
         self.names = [self.table.variables[margin.position].name for margin in block.margins]
         self.active = self.roles[0].active
         self._active_cell = None if self.active.all() else workspace.slot(self.active)
-        self._limits = [None if role.limits is None else list(map(workspace.slot, role.limits)) for role in self.roles]
+        self.limits = [None if role.limits is None else list(map(workspace.slot, role.limits)) for role in self.roles]
         changing = {position for position, role in roles.items() if role.is_read}
         self.reads = [columns_read(predictor.expr) & changing for predictor in block.predictors]
 
@@ -85,7 +85,7 @@ class BlockSampler[B: Block](ABC):
 
     def inside(self, j: int, latent: Expr) -> Expr | None:
         """Whether a latent respects column j's bounds."""
-        if (limits := self._limits[j]) is None:
+        if (limits := self.limits[j]) is None:
             return None
         return (self.score(j, latent) >= limits[0]) * (self.score(j, latent) <= limits[1])
 

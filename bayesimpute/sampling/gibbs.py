@@ -11,7 +11,6 @@ import numpy as np
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Plan, inputs
-from bayesimpute.joint.calculus import is_linear
 from bayesimpute.joint.expression import Expr, columns_read, evaluate, log, substitute, total, where
 from bayesimpute.kernels import interpreter, trace
 from bayesimpute.sampling.assembler import Assembler
@@ -24,7 +23,7 @@ from bayesimpute.sampling.latent_layout import lists
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.lattice import Latents, add_lattice_move
 from bayesimpute.sampling.regression_sampler import RegressionSampler
-from bayesimpute.sampling.roles import assign_roles
+from bayesimpute.sampling.roles import assign_roles, is_read_linearly, multiplied
 from bayesimpute.sampling.selection_sampler import SelectionSampler
 from bayesimpute.sampling.workspace import State, Workspace
 from bayesimpute.table.identities import deduced
@@ -165,19 +164,12 @@ class Gibbs:
         return Reaction(total(ratios + [reaction.log_ratio for reaction in reactions]), stores)
 
     def _readers(self, position: int) -> Readers:
-        quadratic = position not in columns_read(*self._answered) and all(
-            isinstance(block, LatentSampler)
-            and all(is_linear(term.expr, {position}) for term in block.block.predictors)
-            for block in self.blocks
-            if position in inputs(block.block)
-        )
-        return Readers(lambda value: self._react({position: value}, {}), quadratic)
+        return Readers(lambda value: self._react({position: value}, {}), is_read_linearly(self.plan, position))
 
     def multiplied_columns(self) -> list[tuple[BlockSampler, int]]:
         """The columns with gaps that the user's equations multiply or bend."""
         shared = {b.block.margins[j].position: (b, j) for b, j in self.gap_columns if b.roles[j].shared.any()}
-        terms = [term.expr for k in self.plan.stated for term in self.plan.blocks[k].predictors]
-        curved = columns_read(*(term for term in terms if not is_linear(term, set(shared), stepwise=True)))
+        curved = multiplied(self.plan, set(shared))
         return [
             owner for position, owner in shared.items() if position in curved and owner[0] not in self.cluster_columns
         ]

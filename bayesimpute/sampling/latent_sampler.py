@@ -141,6 +141,11 @@ class LatentSampler(BlockSampler[LatentBlock]):
             return latent
         return interp(latent, Curve(self._knots.indices[j, : segments.count + 1], segments.knots))
 
+    def latent_at(self, j: int, score: Expr) -> Expr:
+        """The inverse of `score`."""
+        forward = self.score(j, score)
+        return score if forward is score else interp(score, Curve(forward.value.y, forward.value.x))
+
     def real_latent(self, j: int) -> Expr:
         return self._latents[j]
 
@@ -153,13 +158,21 @@ class LatentSampler(BlockSampler[LatentBlock]):
             squares.append(new**2 - old**2)
         return Reaction(-0.5 * total(squares), stores)
 
+    def precision(self, state: State) -> np.ndarray:
+        """That of the latents, given the design."""
+        weights = self._weights.of(state)[:, self.design.count :]
+        return weights.T @ weights
+
+    def deviation(self, j: int) -> tuple[Expr, Expr]:
+        """Given the rest of this block: how many standard deviations latent j lies above its mean, and their size."""
+        own, later = self.design.count + j, range(j, len(self.block.margins))
+        sd = 1 / call("sqrt", total(self._weights[k, own] ** 2 for k in later))
+        return sd * total(self._weights[k, own] * self._residuals[k] for k in later), sd
+
     def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
         """Moves of the latent, in standard deviations from its mean given the rest of this block."""
-        z, own, margin = self._latents[j], self.design.count + j, self.block.margins[j]
-        later = range(j, len(self.block.margins))
-        sd = 1 / call("sqrt", total(self._weights[k, own] ** 2 for k in later))
-        here = sd * total(self._weights[k, own] * self._residuals[k] for k in later)
-        mean = z - sd * here
+        (here, sd), margin = self.deviation(j), self.block.margins[j]
+        mean = self._latents[j] - sd * here
 
         def reaction(to: Expr) -> Reaction:
             new = mean + sd * to

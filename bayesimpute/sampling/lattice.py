@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from bayesimpute.joint.expression import Expr, call, column, normal, total, uniform, where
-from bayesimpute.sampling.assembler import Assembler
+from bayesimpute.sampling.assembler import Assembler, Stores
 from bayesimpute.sampling.block_sampler import BlockSampler, Reaction
 from bayesimpute.sampling.moves import choose, restricted
 
@@ -25,10 +25,17 @@ def add_lattice_move(
     moves: Assembler, columns: Sequence[tuple[BlockSampler, int]], react: Callable[[dict[int, Expr], Latents], Reaction]
 ) -> None:
     """`react` gives the whole model's reaction to new values and latents."""
-    cells = {(block, j): cell for block, j in columns if (cell := block.real_latent(j)) is not None}
-    if not cells:
-        return
-    moving = {(block, j): block.workspace.slot(block.roles[j].shared) for block, j in cells}
+    shared = {(block, j): block.roles[j].shared for block, j in columns if block.real_latent(j) is not None}
+    if shared:
+        moving = {(block, j): block.workspace.slot(rows) for (block, j), rows in shared.items()}
+        moves.add(np.flatnonzero(np.any(list(shared.values()), axis=0)), lattice_move(moving, react))
+
+
+def lattice_move(
+    moving: Mapping[tuple[BlockSampler, int], Expr], react: Callable[[dict[int, Expr], Latents], Reaction]
+) -> Stores:
+    """`moving` says in which rows each column takes part."""
+    cells = {(block, j): cell for block, j in moving if (cell := block.real_latent(j)) is not None}
     noise = {key: moving[key] * normal() for key in cells}
     length = call("sqrt", total(part**2 for part in noise.values()))
     direction = {key: part / length for key, part in noise.items()}
@@ -51,5 +58,4 @@ def add_lattice_move(
     steps = (spacing * (k - place) for k in range(-HALF_POINTS, HALF_POINTS))
     step = choose(spacing * 0, steps, lambda step: reaction(step).log_ratio)
     on_lattice = (place >= -HALF_POINTS) * (place < HALF_POINTS)
-    rows = np.any([block.roles[j].shared for block, j in cells], axis=0)
-    moves.add(np.flatnonzero(rows), reaction(where(on_lattice, step, 0)).stores)
+    return reaction(where(on_lattice, step, 0)).stores

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.blocks import Plan, inputs
-from bayesimpute.joint.calculus import can_fail
+from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
+from bayesimpute.joint.calculus import can_fail, is_linear
 from bayesimpute.joint.expression import columns_read
 from bayesimpute.joint.margins import FAR, Margin
 from bayesimpute.joint.rules import absent_rows, gap_limits
@@ -72,6 +72,21 @@ def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
     none = np.zeros(table.rows, bool)
     factors = range(len(table.variables), len(table.variables) + plan.factors)
     return roles | dict.fromkeys(factors, Role(none, none, ~none, none, None, is_read=True))
+
+
+def is_read_linearly(plan: Plan, position: int) -> bool:
+    """Whether all that reads a column is normal and linear in it."""
+    return position not in columns_read(*plan.conditions.values()) and all(
+        isinstance(block, LatentBlock) and all(is_linear(term.expr, {position}) for term in block.predictors)
+        for block in (*plan.blocks, *plan.selections)
+        if position in inputs(block)
+    )
+
+
+def multiplied(plan: Plan, positions: set[int]) -> set[int]:
+    """Those of the columns that the user's equations multiply or bend."""
+    terms = [term.expr for k in plan.stated for term in plan.blocks[k].predictors]
+    return positions & columns_read(*(term for term in terms if not is_linear(term, positions, stepwise=True)))
 
 
 def _score_limits(margin: Margin, table: Table) -> np.ndarray | None:

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 class EncodedTable(Table):
-    """Takes its variables and values as given, so that a plan made for them still applies."""
+    """Takes its variables and values as given, so that a plan made for them still applies.
+
+    `fitted` is the table that the plan was made for, if these rows are new to it.
+    """
 
     def __init__(
         self,
@@ -22,8 +25,9 @@ class EncodedTable(Table):
         variables: Sequence[Variable],
         values: np.ndarray,
         identities: tuple["Identity", ...] = (),
+        fitted: Table | None = None,
     ) -> None:
-        self.identities = identities
+        self.identities, self.fitted = identities, fitted
         self.frame, self.variables, self.values = frame, list(variables), np.ascontiguousarray(values)
         self.missing = np.isnan(self.values)
         self.events = [event for variable in variables for event in variable.events]

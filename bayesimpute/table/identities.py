@@ -24,7 +24,9 @@ class Identity(NamedTuple):
 
     def shortfall(self, values: np.ndarray) -> np.ndarray:
         """What the left side lacks in each row, counting gaps as zero."""
-        return self.constant - self.weights @ np.nan_to_num(values[list(self.columns)])
+        # A matrix product would round a row's sum differently according to its place.
+        terms = (self.weights * np.nan_to_num(values[list(self.columns)]).T).T
+        return self.constant - terms.cumsum(axis=0)[-1]
 
     def deduce(self, values: np.ndarray) -> bool:
         """Fill each gap that is the identity's only one in its row, in place. Says whether there were any."""
@@ -45,7 +47,7 @@ class DeducedTable(EncodedTable):
         for position in {at for identity in source.identities for at in identity.columns}:
             gaps = source.missing[position]
             values[position, gaps] = allowed(source, position, values[position, gaps])
-        super().__init__(source.frame, source.variables, values, source.identities)
+        super().__init__(source.frame, source.variables, values, source.identities, _fitted(source))
         self.source = source
 
     def source_fills(self, fills: Fills, filled: tuple[int, ...]) -> Fills:
@@ -58,6 +60,10 @@ class DeducedTable(EncodedTable):
 
 def deduced(table: Table) -> Table:
     return DeducedTable(table) if table.identities and not isinstance(table, DeducedTable) else table
+
+
+def _fitted(table: Table) -> Table | None:
+    return table.fitted if isinstance(table, EncodedTable) else None
 
 
 def allowed(table: Table, position: int, values: np.ndarray) -> np.ndarray:
@@ -89,26 +95,26 @@ def reconcile(table: Table, drawn: Fills) -> Fills:
 def _meet(identity: Identity, table: Table, values: np.ndarray) -> bool:
     """Share each row's shortfall among its gaps by their variances, within their observed ranges if that can be."""
     (own, *parts), weights = identity.columns, identity.weights[1:]
-    unknown = table.missing[own]
+    unknown, reference = table.missing[own], _fitted(table) or table
     values[own, unknown] = 0
-    computed, levels = identity.shortfall(values[:, unknown]), np.unique(table.observed(own))
+    computed, levels = identity.shortfall(values[:, unknown]), np.unique(reference.observed(own))
     if 1 < len(levels) <= MOST_SCALE_POINTS:
         computed = np.clip(computed, levels[0], levels[-1])
     values[own, unknown] = allowed(table, own, computed)
     rows = np.flatnonzero(_unmet(identity, values) & table.missing[parts].any(axis=0))
     if not len(rows):
         return False
-    observed, before = [table.observed(at) for at in parts], values[:, rows]
+    observed, before = [reference.observed(at) for at in parts], values[:, rows]
     current, gaps = before.copy(), table.missing[parts][:, rows]
     variances = gaps * (weights**2 * [seen.var() for seen in observed])[:, None]
     shares = np.divide(variances, variances[::-1].cumsum(axis=0)[::-1], out=np.zeros(gaps.shape), where=variances > 0)
-    whole = [is_whole(np.append(seen, before[at])) for at, seen in zip(parts, observed, strict=True)]
+    whole = [is_whole(seen) & (before[at] % 1 == 0) for at, seen in zip(parts, observed, strict=True)]
     for portions, confined in ((shares, True), (gaps, True), (gaps, False)):
         for k, at in enumerate(parts):
             new = current[at] + portions[k] * _unmet(identity, current) * identity.shortfall(current) / weights[k]
             if confined:
                 new = np.clip(new, np.minimum(observed[k].min(), before[at]), np.maximum(observed[k].max(), before[at]))
-                new = np.rint(new) if whole[k] else new
+                new = np.where(whole[k], np.rint(new), new)
             current[at] = np.where(gaps[k], allowed(table, at, new), current[at])
     values[:, rows] = current
     return not np.array_equal(before[parts], current[parts])

@@ -1,0 +1,60 @@
+"""Which values of new rows a fitted model can take."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesimpute.errors import DataError
+from bayesimpute.joint.blocks import Block, Plan, RegressionBlock
+from bayesimpute.joint.expression import columns_read, evaluate
+from bayesimpute.joint.margins import Margin, RankMargin
+from bayesimpute.joint.rules import absent_rows
+from bayesimpute.table.table import Table
+
+
+class _OpenRankMargin(RankMargin):
+    """A value beyond the margin's ends ranks as that end does, not as infinitely far out."""
+
+    def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return super().locate(np.clip(values, self.curve.y[0], self.curve.y[-1]))
+
+
+def accepting_any_value(block: Block) -> Block:
+    def opened(margin: Margin) -> Any:
+        return _OpenRankMargin(**vars(margin)) if isinstance(margin, RankMargin) else margin
+
+    return replace(block, margins=tuple(map(opened, block.margins)))
+
+
+def check_support(plan: Plan, table: Table) -> None:
+    """Refuse observed cells to which the model gives no density."""
+
+    def refuse(wrong: np.ndarray, problem: str) -> None:
+        if wrong.any():
+            raise DataError(f"{problem} in the new row {table.frame.index[np.argmax(wrong)]!r}. Mend or empty it.")
+
+    for position in plan.conditions:
+        variable = table.variables[position]
+        stray = absent_rows(table, plan.conditions, position) & ~table.missing[position]
+        refuse(stray, f"Column {variable.name!r} has a value, though {variable.rule.when!r} is false,")
+    for block in plan.blocks:
+        if isinstance(block, RegressionBlock) and block.outcome is not None:
+            for position in columns_read(block.outcome):
+                if (gaps := table.missing[position]).any():
+                    raise DataError(
+                        f"A Cox analysis needs every time and status, but column {table.variables[position].name!r} "
+                        f"is empty in the new row {table.frame.index[np.argmax(gaps)]!r}. To impute rows without "
+                        "them, fit a model without that analysis."
+                    )
+        for term in block.predictors:
+            if not (finite := np.isfinite(evaluate(term.expr, table.values))).all():
+                known = ~table.missing[sorted(columns_read(term.expr))].any(axis=0)
+                refuse(known & ~finite, f"The term {term.name} is undefined")
+        for margin in block.margins:
+            variable, seen = table.variables[margin.position], ~table.missing[margin.position]
+            if isinstance(block, RegressionBlock) and seen.any():
+                block.family.margin(variable, table.observed(margin.position))
+            if not isinstance(margin, RankMargin):
+                scores = margin.locate(table.values[margin.position])[0]
+                refuse(seen & ~np.isfinite(scores), f"Column {variable.name!r} has a value that its model cannot give")
