@@ -18,6 +18,7 @@ from .models.copula import Copula as Copula
 from .models.normal import MultivariateNormal as MultivariateNormal
 from .pooling.analysis import pool as pool
 from .pooling.analysis import pool_analysis as pool_analysis
+from .pooling.bayesian_fits import pool_posteriors as pool_posteriors
 from .pooling.descriptive import pool_correlations as pool_correlations
 from .pooling.descriptive import pool_means as pool_means
 from .pooling.descriptive import pool_proportions as pool_proportions
@@ -26,7 +27,6 @@ from .pooling.joint_tests import pool_chi_squares as pool_chi_squares
 from .pooling.margins import pool_marginal_effects as pool_marginal_effects
 from .pooling.margins import pool_predictions as pool_predictions
 from .pooling.nested import pool_likelihood_ratio as pool_likelihood_ratio
-from .pooling.posterior import pool_posteriors as pool_posteriors
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
 from .pooling.survival import pool_survival as pool_survival

@@ -1,7 +1,7 @@
 """The result of `impute`."""
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
@@ -24,7 +24,9 @@ from bayesimpute.joint.equation import Equation, as_equation
 from bayesimpute.joint.links import analysis_key
 from bayesimpute.new_rows.predictive import Predictive
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
-from bayesimpute.pooling.posterior import summarise_draws, summarise_posterior
+from bayesimpute.pooling.completed import Completions
+from bayesimpute.pooling.mixtures import summarise_draws
+from bayesimpute.pooling.posterior import summarise_posterior
 from bayesimpute.pooling.rubin import Pooled
 from bayesimpute.sampling.memory import check_extension
 from bayesimpute.sampling.run import Run
@@ -104,7 +106,8 @@ class Imputations(Sequence[pd.DataFrame]):
         `analysis` is a formula, an `Equation`, or a function from a DataFrame to a fitted model.
         The options are those of `pool_analysis`: `weights`, `cluster`, `robust` and `df_complete`.
         """
-        pooled = pool_analysis(self, analysis, **options)
+        tables = Completions(self.table, lambda _: (drawn.fills for drawn in self.run.snapshots))
+        pooled = pool_analysis(tables, analysis, **options)
         self._warn_of_lacking_terms(analysis)
         return pooled
 
@@ -122,13 +125,13 @@ class Imputations(Sequence[pd.DataFrame]):
             return self._summarise_block(self.table.variables[self.plan.blocks[block].margins[0].position].name)
         chains, tables = len(self.run.chains), self._further_tables(draws)
         rng = np.random.default_rng(self.seed)
-        summary = summarise_posterior(tables, analysis, chains=chains, rng=rng, table=self.table, **options)
+        summary = summarise_posterior(tables, analysis, chains=chains, rng=rng, **options)
         self._warn_of_lacking_terms(analysis)
         return summary
 
     def audit_analysis(self, analysis: Analysis, *, draws: int = 2000, **options: Any) -> Audit:
         """Audit an analysis's own estimates, over `draws` further draws of the gaps. The options are as in `pool`."""
-        return audit_analysis(self._further_tables(draws), analysis, len(self.run.chains), self.table, options)
+        return audit_analysis(self._further_tables(draws), analysis, len(self.run.chains), options)
 
     def check_autocorrelation(self, analysis: Analysis | None = None, **options: Any) -> Check:
         """Test that successive imputations are independent, in an analysis's estimates or each column's mean."""
@@ -227,9 +230,9 @@ class Imputations(Sequence[pd.DataFrame]):
         title = f"{len(self)} imputations of {gaps} gaps in {rows} rows and {columns} columns"
         return "\n".join([title, self.audit.message, *(f"  {event}" for event in self.events)])
 
-    def _further_tables(self, draws: int) -> Iterator[pd.DataFrame]:
+    def _further_tables(self, draws: int) -> Completions:
         each = -(-check_count("draws", draws, 20) // len(self.run.chains))
-        return (self.table.complete(drawn.fills) for drawn in self.run.further_draws(each))
+        return Completions(self.table, lambda wanted: self.run.further_fills(each, wanted))
 
     def _summarise_block(self, outcome: Hashable) -> pd.DataFrame:
         quantities = enumerate(self.audit.quantities)

@@ -145,7 +145,7 @@ def draw_levels(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _logged_columns(task: Task) -> set[int]:
     """The incomplete columns whose log the analysis takes. On that scale, no imputation can be negative."""
-    nodes = walk([task.design.outcome_expr, *task.terms]) if task.design else ()
+    nodes = walk([task.design.outcome.expr, *task.terms]) if task.design else ()
     logged = {node.args[0].value for node in nodes if node.op == "log" and node.args[0].op == "column"}
     variables = [v for v in task.targets if v.position in logged and not v.categorical]
     variables = [v for v in variables if task.table.observed(v.position).min() > 0]

@@ -31,7 +31,7 @@ def analysis_columns(task: Task) -> tuple[pd.Index, np.ndarray]:
     """The names of the terms, and the predictors followed by the outcome, with shape (rows, columns)."""
     if task.design is None or not has_moment_form(task):
         raise DataError("This method needs the formula of a linear regression with an intercept. Use an imputer.")
-    expressions = [*task.terms[1:], task.design.outcome_expr]
+    expressions = [*task.terms[1:], task.design.outcome.expr]
     values = np.column_stack([term_values(task.table, expression) for expression in expressions])
     if (np.isfinite(values.T) != [~task.table.missing[list(columns_read(e))].any(axis=0) for e in expressions]).any():
         raise DataError("A term of the analysis is undefined in some rows, as the log of zero would be. Change it.")

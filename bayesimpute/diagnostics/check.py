@@ -12,7 +12,8 @@ import pandas as pd
 from bayesimpute.errors import DataError
 from bayesimpute.joint.rules import gap_limits
 from bayesimpute.plots.panels import Scale
-from bayesimpute.pooling.inference import Displayed
+from bayesimpute.pooling.completed import as_list
+from bayesimpute.pooling.display import Displayed
 from bayesimpute.table.table import Fills, Table
 from bayesimpute.table.variable import Variable
 
@@ -70,10 +71,6 @@ class Check(Displayed):
         if not chosen or not set(chosen) <= set(tested):
             raise DataError(f"Only tested columns can be plotted. They are {tested[:MOST_PANELS] or 'none'}.")
         return chosen
-
-
-def as_list(columns: Sequence[Hashable]) -> list[Hashable]:
-    return [columns] if isinstance(columns, str) else list(columns)
 
 
 def results(rows: dict[Hashable, dict[str, Any]], names: Sequence[str]) -> pd.DataFrame:

@@ -7,25 +7,23 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.convergence.audit import Audit, Quantity
-from bayesimpute.pooling.analysis import Analysis, each_table, prepare, refuse_options
+from bayesimpute.pooling.analysis import Analysis, prepare, refuse_options
+from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.fits import align
 from bayesimpute.pooling.foreign import read_fit
-from bayesimpute.table.table import Table
 
 
 class EstimatesAudit(Audit):
     longer = "Ask for more draws=, and lengthen the chains with extend(draws=)."
 
 
-def audit_analysis(
-    tables: Iterable[pd.DataFrame], analysis: Analysis, chains: int, table: Table, options: dict[str, Any]
-) -> Audit:
-    """`tables` come chain after chain, in equal numbers. `table` holds the data before imputation."""
+def audit_analysis(tables: Iterable[pd.DataFrame], analysis: Analysis, chains: int, options: dict[str, Any]) -> Audit:
+    """`tables` come chain after chain, in equal numbers."""
     if callable(analysis):
         refuse_options(options)
         fits = list(align(each_table(tables, lambda frame: read_fit(analysis(frame)))))
     else:
-        design, frames = prepare(tables, analysis, table=table, **options)
+        design, frames = prepare(tables, analysis, **options)
         fits = list(each_table(frames, design.fit))
     quantities = [Quantity("estimate", str(term), term, True) for term in fits[0].terms]
     return EstimatesAudit(np.reshape([fit.estimates for fit in fits], (chains, -1, len(quantities))), quantities)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from bayesimpute.diagnostics.check import FEWEST_CELLS, MOST_PANELS, as_list, filled_values, scale_of
+from bayesimpute.diagnostics.check import FEWEST_CELLS, MOST_PANELS, filled_values, scale_of
 from bayesimpute.errors import DataError
 from bayesimpute.plots import imputed as plots
 from bayesimpute.plots.forest import forest
+from bayesimpute.pooling.completed import as_list
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

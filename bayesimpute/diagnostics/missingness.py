@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.diagnostics import missingness_tests as tests
+from bayesimpute.diagnostics.gap_regression import logistic_regressions
 from bayesimpute.errors import DataError
 from bayesimpute.plots import missingness as plots
 from bayesimpute.table.column import Column
@@ -118,8 +119,9 @@ class Missingness:
         if of != "gaps":
             raise DataError(f"Unknown of={of!r}. Choose 'gaps' or 'values'.")
         varying = self.counts["percent"].between(0, 100, inclusive="neither").to_numpy()
-        gaps = pd.DataFrame(self.table.missing[varying].T, columns=self.counts.index[varying])
-        return plots.heat_map(gaps.corr(), "Correlation of gaps")
+        names = self.counts.index[varying]
+        correlation = np.atleast_2d(np.corrcoef(self.table.missing[varying])) if len(names) else None
+        return plots.heat_map(pd.DataFrame(correlation, names, names), "Correlation of gaps")
 
     def __repr__(self) -> str:
         return "\n\n".join(
@@ -140,7 +142,7 @@ class Missingness:
 
     @cached_property
     def _regressions(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        return tests.logistic_regressions(self.table, self._view)
+        return logistic_regressions(self.table, self._view)
 
     @property
     def _commonest_patterns(self) -> pd.DataFrame:
@@ -173,6 +175,7 @@ class Missingness:
         return [*parts, patterns, self.verdict(), CAVEAT]
 
     def verdict(self) -> str:
+        """Little's test in words."""
         if self.table.rows * len(self._view.names) ** 2 > QUICK_TEST_WORK and "little" not in vars(self):
             return "Little's test of MCAR takes a while on a table of this size. Ask for it with .little."
         try:

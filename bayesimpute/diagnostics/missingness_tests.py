@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, expit, ndtr, stdtr
+from scipy.special import chdtrc, stdtr
 
 from bayesimpute.errors import DataError
 from bayesimpute.table.numeric import NumericView
 from bayesimpute.table.table import Table
 
 MOST_COLLINEAR_TERMS = 10
-# The standard deviation of a normal prior on each log odds ratio, which keeps it finite under separation.
-PRIOR_SD = 2.5
 
 
 class LittleTest(NamedTuple):
@@ -63,7 +61,7 @@ def little_test(view: NumericView) -> LittleTest:
 
 def t_tests(table: Table, view: NumericView) -> pd.DataFrame:
     """Welch's test of each term's mean, between the rows where a column is observed and where it is missing."""
-    positions = _partly_observed(table)
+    positions = partly_observed(table)
     seen = ~np.isnan(view.values)
     centre = np.nanmean(view.values, axis=0)
     centred = np.where(seen, view.values - centre, 0)
@@ -86,73 +84,13 @@ def t_tests(table: Table, view: NumericView) -> pd.DataFrame:
         "p": np.where(np.isinf(t), 0, 2 * stdtr(df, -np.abs(t))),
     }
     testable = (n >= 2).all(axis=0)
-    index = _pairs([(table.variables[positions[j]].name, view.names[k]) for j, k in np.argwhere(testable)])
+    index = pair_index([(table.variables[positions[j]].name, view.names[k]) for j, k in np.argwhere(testable)])
     return pd.DataFrame({name: result[testable] for name, result in results.items()}, index)
 
 
-def logistic_regressions(table: Table, view: NumericView) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Regress each column's missingness on the other columns: a test for each column, and the coefficients.
-
-    A predictor's own gaps take its mean and get an indicator. The indicators are in the null model too,
-    because MCAR allows gaps to go together.
-    """
-    positions = _partly_observed(table)
-    seen = ~np.isnan(view.values.T)
-    scores = np.nan_to_num((view.values - np.nanmean(view.values, axis=0)) / np.nanstd(view.values, axis=0)).T
-    tests, terms, estimates = {}, [], [np.empty((0, 2))]
-    for position in positions:
-        name, gaps = table.variables[position].name, table.missing[position]
-        used = np.flatnonzero((seen & gaps).any(axis=1) & (seen & ~gaps).any(axis=1))
-        if not len(used):
-            continue
-        null = np.vstack([np.ones(table.rows), table.missing[np.intersect1d(positions, view.sources[used])]])
-        start, _, null_fit = fit_logistic(
-            null, gaps, np.r_[np.log(gaps.sum() / (~gaps).sum()), np.zeros(len(null) - 1)]
-        )
-        slopes, information, fit = fit_logistic(
-            np.vstack([null, scores[used]]), gaps, np.r_[start, np.zeros(len(used))]
-        )
-        estimate = np.column_stack([slopes, np.sqrt(np.linalg.inv(information).diagonal())])[len(null) :]
-        statistic = max(2 * (fit - null_fit), 0)
-        strongest = view.names[used[np.abs(estimate[:, 0] / estimate[:, 1]).argmax()]]
-        tests[position] = (statistic, len(used), chdtrc(len(used), statistic), strongest)
-        terms += [(name, view.names[k]) for k in used]
-        estimates.append(estimate)
-    slope, se = np.vstack(estimates).T
-    coefficients = {"estimate": slope, "se": se, "odds_ratio": np.exp(slope), "p": 2 * ndtr(-np.abs(slope / se))}
-    return (
-        pd.DataFrame(list(tests.values()), table.frame.columns[list(tests)], ["chi2", "df", "p", "strongest"]),
-        pd.DataFrame(coefficients, _pairs(terms)),
-    )
-
-
-def fit_logistic(design: np.ndarray, outcome: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The posterior mode, its information and its log density, for a design (terms, rows) led by an intercept."""
-    penalty = np.r_[0, np.full(len(design) - 1, PRIOR_SD**-2)]
-
-    def log_density(slopes: np.ndarray) -> tuple[float, np.ndarray]:
-        linear = slopes @ design
-        softplus = np.maximum(linear, 0) + np.log1p(np.exp(-np.abs(linear)))
-        return linear @ outcome - softplus.sum() - penalty @ slopes**2 / 2, linear
-
-    fit, linear = log_density(slopes)
-    for _ in range(100):
-        chance = expit(linear)
-        weighted = design * np.sqrt(chance * (1 - chance))
-        information = weighted @ weighted.T + np.diag(penalty)
-        gradient = design @ (outcome - chance) - penalty * slopes
-        step = np.linalg.solve(information, gradient)
-        if gradient @ step < 1e-6:
-            break
-        while (trial := log_density(slopes + step))[0] < fit:
-            step /= 2
-        slopes, (fit, linear) = slopes + step, trial
-    return slopes, information, fit
-
-
-def _partly_observed(table: Table) -> np.ndarray:
+def partly_observed(table: Table) -> np.ndarray:
     return np.flatnonzero(table.missing.any(axis=1) & ~table.missing.all(axis=1))
 
 
-def _pairs(pairs: list[tuple[Hashable, Hashable]]) -> pd.MultiIndex:
+def pair_index(pairs: list[tuple[Hashable, Hashable]]) -> pd.MultiIndex:
     return pd.MultiIndex.from_tuples([(str(column), str(term)) for column, term in pairs], names=["gaps_in", "term"])

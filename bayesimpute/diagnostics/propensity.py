@@ -22,7 +22,7 @@ from bayesimpute.diagnostics.check import (
     results,
     scale_of,
 )
-from bayesimpute.diagnostics.missingness_tests import fit_logistic
+from bayesimpute.diagnostics.gap_regression import fit_logistic, standard_scores
 from bayesimpute.plots import checks as plots
 from bayesimpute.table.numeric import numeric_view
 from bayesimpute.table.table import Fills, Table
@@ -71,8 +71,9 @@ def check_propensity(imputations: "Imputations") -> PropensityCheck:
             gaps, column = table.missing[variable.position, sample][used], values[variable.position, used]
             if min(gaps.sum(), (~gaps).sum()) < FEWEST_CELLS:
                 continue
-            others = terms[~np.isin(sources, [variable.position, *imputations.plan.computed])][:, used]
-            logit = _propensity_logit(others, gaps)
+            others = terms[~np.isin(sources, [variable.position, *imputations.plan.computed])].compress(used, axis=1)
+            slopes = fit_logistic(list(others), gaps)[0]
+            logit = slopes[0] + slopes[1:] @ others
             contrasts[variable].append(_contrasts(_outcomes(table, variable, column), gaps, logit))
             if variable.name not in points:
                 points[variable.name] = _points(table, variable, column, gaps, logit)
@@ -90,15 +91,10 @@ def _completed(table: Table, fills: Fills, rows: np.ndarray) -> tuple[np.ndarray
     completed.values = filled_values(table, fills)
     completed.missing = np.isnan(completed.values)
     view = numeric_view(completed)
-    terms = np.nan_to_num((view.values[rows] - np.nanmean(view.values, axis=0)) / np.nanstd(view.values, axis=0)).T
+    terms = standard_scores(view.values).take(rows, axis=1)
     curved = np.array([not table.variables[at].categorical for at in view.sources], bool)
     curved &= ROWS_PER_TERM * (len(terms) + curved.sum()) <= len(rows)
     return completed.values[:, rows], np.vstack([terms, terms[curved] ** 2]), np.r_[view.sources, view.sources[curved]]
-
-
-def _propensity_logit(terms: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    design = np.vstack([np.ones(len(gaps)), terms])
-    return fit_logistic(design, gaps, np.r_[special.logit(gaps.mean()), np.zeros(len(terms))])[0] @ design
 
 
 def _commonest_levels(table: Table, variable: Variable) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesimpute.plots.panels import shorten
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -82,7 +84,6 @@ def _cells(axes: Any, shares: np.ndarray, names: pd.Index, **placement: Any) -> 
 
 def _label(axis: Any, names: pd.Index) -> None:
     ticks = range(0, len(names), -(-len(names) // MOST_LABELS))
-    labels = [str(names[tick]) for tick in ticks]
-    labels = [label if len(label) <= LONGEST_LABEL else f"{label[:18]}…{label[-9:]}" for label in labels]
+    labels = [shorten(names[tick], LONGEST_LABEL) for tick in ticks]
     rotation = 90 if axis.axis_name == "x" else 0
     axis.set_ticks(ticks, labels, rotation=rotation, size=9 if len(names) <= 30 else 7, parse_math=False)

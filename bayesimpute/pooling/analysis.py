@@ -1,8 +1,7 @@
 """Run an analysis on completed tables, and pool it."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -10,8 +9,9 @@ import pandas as pd
 from bayesimpute.errors import DataError
 from bayesimpute.joint.equation import Equation, as_equation
 from bayesimpute.joint.formula import split_groups
+from bayesimpute.pooling.completed import Completions, Frame, as_frame, checked, each_table, peek
 from bayesimpute.pooling.cox import CoxDesign
-from bayesimpute.pooling.design import Design, in_table
+from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.foreign import read_fit
 from bayesimpute.pooling.mixed import MixedDesign
@@ -43,7 +43,7 @@ def pool(fits: Iterable[Any], df_complete: float | None = None) -> Pooled:
 
 
 def pool_analysis(
-    tables: Sequence[pd.DataFrame],
+    tables: Iterable[pd.DataFrame],
     analysis: Analysis,
     *,
     columns: Mapping[Hashable, Column] | None = None,
@@ -75,12 +75,13 @@ def pool_analysis(
     if callable(analysis):
         refuse_options(options)
         return combine(each_table(tables, lambda frame: read_fit(analysis(frame))), df_complete)
-    design, frames = prepare(tables, analysis, any_model=True, columns=columns, **options)
+    design, frames = prepare(tables, analysis, columns=columns, **options)
     pooled = combine(each_table(frames, design.fit), df_complete, design.title)
-    unused = ("Rubin's rules ignore the equation's priors; posterior_summary uses them.",) * bool(
-        design.equation.priors and type(design) is Design
-    )
-    return replace(pooled, notes=design.notes() + unused)
+    notes = design.notes()
+    if design.equation.priors:
+        where = "; posterior_summary uses them" if type(design) is Design else ""
+        notes += (f"Rubin's rules ignore the equation's priors{where}.",)
+    return replace(pooled, notes=notes)
 
 
 def fit_analysis(data: pd.DataFrame, analysis: Analysis, *, columns: Any = None, **options: Any) -> Fit:
@@ -103,41 +104,23 @@ def design_class(analysis: str | Equation) -> type[Design]:
     return MixedDesign
 
 
-def prepare(
-    tables: Iterable[pd.DataFrame], analysis: Any, any_model: bool = False, **options: Any
+def prepare(tables: Iterable[pd.DataFrame], analysis: str | Equation, **options: Any) -> tuple[Design, Iterator[Frame]]:
+    """Read a formula against the first table, and return all the tables, that one included, for the design to read."""
+    first, frames = peek(checked(tables))
+    design = design_class(analysis)(analysis, first, table=getattr(tables, "table", None), **options)
+    return design, tables.lazily(design.columns_used) if isinstance(tables, Completions) else frames
+
+
+def prepare_rowwise(
+    tables: Iterable[pd.DataFrame], analysis: str | Equation, **options: Any
 ) -> tuple[Design, Iterator[pd.DataFrame]]:
-    """Read a formula against the first table, and return all the tables, that one included.
-
-    `any_model` admits those whose likelihood is not a sum over rows, and which offer only `Design.fit`.
-    """
-    kind = design_class(analysis)
-    if kind is not Design and not any_model:
+    """`prepare`, for uses that need DataFrames and a likelihood that is a sum over rows."""
+    if design_class(analysis) is not Design:
         raise DataError("This does not apply to a Cox or mixed model. Use pool, with its contrast and test.")
-    first, frames = peek(_checked(tables))
-    options["table"] = options.get("table") or getattr(tables, "table", None)
-    return kind(analysis, first, **options), frames
-
-
-def peek[T](items: Iterator[T]) -> tuple[T, Iterator[T]]:
-    for first in items:
-        return first, chain([first], items)
-    raise DataError("There are no completed tables. Pass the result of impute, or a list of DataFrames.")
-
-
-def each_table[T](tables: Iterable[pd.DataFrame], compute: Callable[[pd.DataFrame], T]) -> Iterator[T]:
-    for number, frame in enumerate(_checked(tables), start=1):
-        with in_table(number):
-            result = compute(frame)
-        yield result
+    design, frames = prepare(tables, analysis, **options)
+    return design, map(as_frame, frames)
 
 
 def refuse_options(options: Mapping[str, Any]) -> None:
     if given := [name for name, value in options.items() if value is not None]:
         raise DataError(f"{given[0]} applies to formulas. With a function, pass it to the model inside the function.")
-
-
-def _checked(tables: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    for frame in tables:
-        if not isinstance(frame, pd.DataFrame):
-            raise DataError("Expected completed tables: the result of impute, or a list of DataFrames.")
-        yield frame

@@ -8,8 +8,7 @@ import pandas as pd
 from scipy import special
 
 from bayesimpute.errors import DataError, warn
-from bayesimpute.pooling.analysis import each_table
-from bayesimpute.pooling.design import series_named
+from bayesimpute.pooling.completed import as_list, each_table, series_named
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.inference import back_transformed
 from bayesimpute.pooling.rubin import Pooled, combine, require_several
@@ -19,7 +18,7 @@ Names = Hashable | list[Hashable] | None
 
 def pool_means(tables: Sequence[pd.DataFrame], column: Hashable, by: Names = None) -> Pooled:
     """The mean of a column, overall or in each group of the columns `by`, which may be imputed too."""
-    groups = _listed(by)
+    groups = as_list(by)
 
     def means(frame: pd.DataFrame) -> Fit:
         frame = _filled_rows(frame, [column, *groups])
@@ -42,7 +41,7 @@ def pool_proportions(tables: Sequence[pd.DataFrame], column: Hashable, by: Names
         ``estimate, se, df, lower, upper, fmi, riv, mcse``. The limits are Wilson's, at the sample size that
         the gaps leave in effect, so they stay between 0 and 1 even if some tables lack a level.
     """
-    names = [*_listed(by), column]
+    names = [*as_list(by), column]
     counted = list(each_table(tables, lambda frame: _filled_rows(frame, names).groupby(names).size()))
     require_several(len(counted))
     counts = pd.concat(counted, axis=1).fillna(0).sort_index()
@@ -74,7 +73,7 @@ def pool_correlations(tables: Sequence[pd.DataFrame], columns: Sequence[Hashable
     """
 
     def correlations(frame: pd.DataFrame) -> Fit:
-        names = _listed(frame.select_dtypes(["number", "bool"]).columns if columns is None else columns)
+        names = as_list(frame.select_dtypes(["number", "bool"]).columns if columns is None else columns)
         if len(names) < 2:
             raise DataError(f"Correlations need at least two numeric columns, not {names}.")
         numbers = pd.DataFrame({place: _numbers(frame, name) for place, name in enumerate(names)})
@@ -87,12 +86,6 @@ def pool_correlations(tables: Sequence[pd.DataFrame], columns: Sequence[Hashable
         return Fit(terms, np.arctanh(r.clip(-1 + 1e-15, 1 - 1e-15)), 1 / ((present.T @ present)[pairs] - 3))
 
     return back_transformed(combine(each_table(tables, correlations)).summary(), np.tanh)
-
-
-def _listed(names: Names | Sequence[Hashable]) -> list[Hashable]:
-    if names is None:
-        return []
-    return list(names) if pd.api.types.is_list_like(names) else [names]  # type: ignore[arg-type, list-item]
 
 
 def _filled_rows(frame: pd.DataFrame, names: list[Hashable]) -> pd.DataFrame:

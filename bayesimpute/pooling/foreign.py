@@ -21,6 +21,8 @@ def read_fit(result: Any) -> Fit:
         return result
     if isinstance(result, tuple | list) and len(result) == 2:
         return labelled_fit(*result)
+    if is_bayesian(result):
+        raise DataError("This is a Bayesian fit, whose draws are mixed. Use posterior_summary, or pool_posteriors.")
     estimates, covariance = _first_of(result, ESTIMATES), None
     if estimates is not None and not is_plain(result):
         _check_soundness(result)
@@ -45,6 +47,11 @@ def read_fit(result: Any) -> Fit:
 def is_plain(result: Any) -> bool:
     """Whether a result is just numbers, with no variance."""
     return isinstance(result, int | float | np.generic | np.ndarray | dict | pd.Series | pd.DataFrame)
+
+
+def is_bayesian(result: Any) -> bool:
+    """Whether a result holds draws, as those of PyMC and Bambi do."""
+    return not is_plain(result) and hasattr(result, "posterior")
 
 
 def _first_of(result: Any, names: tuple[str, ...]) -> Any:

@@ -5,7 +5,8 @@ from math import ceil
 import numpy as np
 from scipy import special
 
-from bayesimpute.pooling.solver import Objective, Solution
+from bayesimpute.pooling.objective import Objective
+from bayesimpute.pooling.solver import Solution
 
 EFFECTIVE_DRAWS = 48
 MOST_DRAWS = 1024

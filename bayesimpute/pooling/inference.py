@@ -1,7 +1,6 @@
 """Tests and intervals from an estimate, its standard error and degrees of freedom."""
 
 from collections.abc import Callable
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from bayesimpute.errors import DataError
+from bayesimpute.pooling.display import Summary
 
 
 def t_table(terms: pd.Index, estimate: np.ndarray, se: np.ndarray, df: np.ndarray, level: float = 0.95) -> pd.DataFrame:
@@ -19,7 +19,7 @@ def t_table(terms: pd.Index, estimate: np.ndarray, se: np.ndarray, df: np.ndarra
         p = 2 * special.stdtr(np.maximum(df, 1e-3), -np.abs(estimate / se))
         margin = special.stdtrit(df, (1 + level) / 2) * se
     table = {"estimate": estimate, "se": se, "df": df, "p": p, "lower": estimate - margin, "upper": estimate + margin}
-    return pd.DataFrame(table, index=terms)
+    return Summary(table, index=terms)
 
 
 def back_transformed(summary: pd.DataFrame, back: Callable[[Any], Any]) -> pd.DataFrame:
@@ -30,23 +30,3 @@ def back_transformed(summary: pd.DataFrame, back: Callable[[Any], Any]) -> pd.Da
 def adjusted_df(df_complete: Any) -> Any:
     """Barnard and Rubin's ``ν (ν + 1) / (ν + 3)``."""
     return df_complete * (1 - 2 / (df_complete + 3))
-
-
-class Displayed:
-    """A result that shows as a title, a table and notes, in a terminal and in a notebook."""
-
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        title, table, notes = self._display()
-        return "\n".join([title, table.to_string(float_format=_number, max_rows=200), *notes])
-
-    def _repr_html_(self) -> str:
-        title, table, notes = self._display()
-        footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
-        return f"<p><strong>{escape(title)}</strong></p>{table.to_html(float_format=_number, max_rows=200)}{footer}"
-
-
-def _number(value: float) -> str:
-    return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import special
 
 from bayesimpute.errors import DataError
-from bayesimpute.pooling.inference import Displayed, adjusted_df
+from bayesimpute.pooling.display import Displayed
+from bayesimpute.pooling.inference import adjusted_df
 
 
 @dataclass(frozen=True, repr=False)

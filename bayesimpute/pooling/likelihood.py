@@ -38,8 +38,8 @@ def score_based(terms: pd.Index, estimates: np.ndarray, scores: np.ndarray, df_c
     complete, between = flat.T @ flat / m, np.atleast_2d(np.cov(estimates, rowvar=False))
     shares, axes = _missing_shares(centred.T @ centred / (m - 1), complete, (m - 1) * rows)
     variance = (axes / (1 - shares)) @ axes.T
-    missing_information = (complete @ (axes * shares) @ axes.T).diagonal()
-    df = _satterthwaite(variance, between, m, _observed_df(missing_information, df_complete))
+    own_shares = (complete @ (axes * shares) @ axes.T).diagonal()
+    df = _satterthwaite(variance, between, m, _observed_df(own_shares, df_complete))
     return Fit(terms, estimates.mean(axis=0), variance + between / m, np.maximum(df, SMALLEST_DF))
 
 

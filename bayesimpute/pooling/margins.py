@@ -10,14 +10,16 @@ import pandas as pd
 from bayesimpute.errors import DataError
 from bayesimpute.joint.equation import Equation
 from bayesimpute.joint.expression import columns_read, walk
-from bayesimpute.pooling.analysis import each_table, prepare
+from bayesimpute.pooling.analysis import prepare_rowwise
+from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.contrasts import jacobian
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.families import Nominal, Ordinal
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.inference import back_transformed
+from bayesimpute.pooling.objective import Sample
 from bayesimpute.pooling.rubin import Pooled, combine
-from bayesimpute.pooling.solver import Sample, Solution
+from bayesimpute.pooling.solver import Solution
 
 Change = Callable[[pd.Series], Any]
 STEP_OPERATIONS = ("less", "less_equal", "equal", "floor")
@@ -40,7 +42,7 @@ def pool_predictions(
     DataFrame
         ``estimate, lower, upper, fmi``, pooled on the link's scale. The limits are for the mean, not for a new row.
     """
-    design, frames = prepare(tables, analysis, **options)
+    design, frames = prepare_rowwise(tables, analysis, **options)
     at = _checked_rows(at, design)
     fixed = _matrix(design, at) if len(at.columns) == len(design.predictors) else None
     terms = _by_level(design, at.index)
@@ -77,7 +79,7 @@ def pool_marginal_effects(
     **options
         ``columns``, ``weights``, ``cluster`` and ``robust``, as for `pool_analysis`.
     """
-    design, frames = prepare(tables, analysis, **options)
+    design, frames = prepare_rowwise(tables, analysis, **options)
     names = design.predictors if of is None else [of] if isinstance(of, str) else of
     effects = [effect for name in names for effect in _effects(design, name)]
     if not effects:
@@ -147,8 +149,10 @@ def _matrix(design: Design, rows: pd.DataFrame) -> np.ndarray:
 def _by_level(design: Design, index: pd.Index) -> pd.Index:
     if not isinstance(design.family, Nominal | Ordinal):
         return index
-    rows = index.to_frame(index=False).merge(pd.Series(list(design.levels), name=design.outcome_name), how="cross")
-    return pd.MultiIndex.from_frame(rows, names=[*index.names, design.outcome_name])
+    rows = index.to_frame(index=False).merge(
+        pd.Series(list(design.outcome.levels), name=design.outcome.name), how="cross"
+    )
+    return pd.MultiIndex.from_frame(rows, names=[*index.names, design.outcome.name])
 
 
 def _checked_rows(at: Any, design: Design) -> pd.DataFrame:

@@ -14,11 +14,12 @@ from bayesimpute.errors import DataError
 from bayesimpute.joint.equation import Equation, as_equation
 from bayesimpute.joint.expression import columns_read, evaluate
 from bayesimpute.joint.formula import read_terms, split_groups
+from bayesimpute.pooling.completed import Frame
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.families import Nominal, Normal, TwoPart
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.mixed_likelihood import Clustered, Laplace, Restricted
-from bayesimpute.pooling.solver import independent_triangle, solve
+from bayesimpute.pooling.solver import independent_triangle
 from bayesimpute.table.table import Table
 
 STEP = 1e-2
@@ -27,7 +28,7 @@ STEP = 1e-2
 class MixedDesign(Design):
     def __init__(self, analysis: str | Equation, first: pd.DataFrame, **options: Any) -> None:
         self._analysis = as_equation(analysis)
-        if any(options.pop(name, None) for name in ("weights", "cluster", "robust")):
+        if options.pop("robust", None) or any(options.pop(name, None) is not None for name in ("weights", "cluster")):
             raise DataError("A mixed model takes no weights, cluster or robust. Pass a function that fits your model.")
         fixed, self._varying_formula, cluster = split_groups(self._analysis.formula)
         super().__init__(replace(self._analysis, formula=fixed), first, cluster=cluster, **options)
@@ -38,16 +39,14 @@ class MixedDesign(Design):
 
     @property
     def title(self) -> str:
-        return "Mixed " + super().title.replace(self.equation.formula, self._analysis.formula).replace(
-            self.family.title, self.family.title.lower(), 1
-        )
+        return f"Mixed {self.family.title.lower()} {self._analysis.formula}{self.outcome.event}"
 
     def _read(self, table: Table, first: pd.DataFrame) -> None:
         super()._read(table, first)
-        self.varying = read_terms(self._varying_formula, self.reader, columns_read(self.outcome_expr))
+        self.varying = read_terms(self._varying_formula, self.reader, columns_read(self.outcome.expr))
         self.positions |= columns_read(*(term.expr for term in self.varying))
 
-    def fit(self, frame: pd.DataFrame) -> Fit:
+    def fit(self, frame: Frame) -> Fit:
         sample, values = self.sample(frame), self.values(frame, self.positions)
         assert sample.clusters is not None
         z = np.array([np.broadcast_to(evaluate(term.expr, values), len(frame))[sample.used] for term in self.varying]).T
@@ -60,7 +59,7 @@ class MixedDesign(Design):
             )
         # Orthonormal terms make the search the same whatever their units and centres.
         basis = np.linalg.inv(np.linalg.cholesky(z.T @ z / rows)).T
-        data, flat = Clustered(sample, z @ basis), solve(self.family, sample)
+        data, flat = Clustered(sample, z @ basis), self.solve(sample)
         model = Restricted(data, self.family) if isinstance(self.family, Normal) else Laplace(data, self.family)
         point, covariance = self._last = _minimise(
             model.cost, *(self._last or model.start(flat.theta, flat.covariance))

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bayesimpute.pooling.families import Family, Normal, Ordinal
-from bayesimpute.pooling.solver import MOST_STEPS, Objective, Sample
+from bayesimpute.pooling.objective import Objective, Sample
+from bayesimpute.pooling.solver import MOST_STEPS
 
 
 class Clustered:
@@ -105,9 +106,8 @@ class Laplace:
             step = np.linalg.solve(precision, gradient[..., None])[..., 0]
             if np.abs(step).max() < 1e-8:
                 self._modes = modes
-                held = (theta - objective.centre) ** 2 @ objective.precision
-                penalty = (modes**2).sum() + np.linalg.slogdet(precision)[1].sum() + held
-                return penalty / 2 - self.family.loglik(y, predictors(effects)).sum()
+                penalty = ((modes**2).sum() + np.linalg.slogdet(precision)[1].sum()) / 2 + objective.penalty(theta)
+                return penalty - self.family.loglik(y, predictors(effects)).sum()
             modes += step / np.maximum(1, np.abs(step).max(axis=1, keepdims=True))
         return np.inf
 

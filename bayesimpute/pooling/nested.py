@@ -8,11 +8,12 @@ import pandas as pd
 
 from bayesimpute.errors import DataError
 from bayesimpute.joint.equation import Equation, as_equation
-from bayesimpute.pooling.analysis import each_table, prepare
+from bayesimpute.pooling.analysis import prepare_rowwise
+from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.joint_tests import JointTest, likelihood_ratio, pool_chi_squares
+from bayesimpute.pooling.objective import Objective, Sample
 from bayesimpute.pooling.rubin import require_several
-from bayesimpute.pooling.solver import Objective, Sample
 from bayesimpute.table.column import Column
 
 
@@ -36,7 +37,7 @@ def pool_likelihood_ratio(
     """
     if (method := method.upper()) not in ("D2", "D3", "D4"):
         raise DataError(f"method must be 'D2', 'D3' or 'D4', not {method!r}. For the Wald test D1, use Pooled.test.")
-    larger, frames = prepare(tables, full, columns=columns)
+    larger, frames = prepare_rowwise(tables, full, columns=columns)
     tables = list(frames)
     require_several(len(tables))
     samples = list(each_table(tables, larger.sample))

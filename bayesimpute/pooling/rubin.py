@@ -12,8 +12,9 @@ from scipy import special
 
 from bayesimpute.errors import DataError
 from bayesimpute.pooling.contrasts import find_terms, jacobian, read_contrasts
+from bayesimpute.pooling.display import Displayed
 from bayesimpute.pooling.fits import Fit, align, labelled_fit
-from bayesimpute.pooling.inference import Displayed, adjusted_df, back_transformed, t_table
+from bayesimpute.pooling.inference import adjusted_df, back_transformed, t_table
 from bayesimpute.pooling.joint_tests import JointTest, d1, d2
 
 

@@ -1,27 +1,19 @@
 """Fit a family to one table's arrays: least squares or Newton's method, and sandwich covariances."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Normal as NormalPrior
-from bayesimpute.pooling.families import SHAPE_PRIOR_SD, Family, Normal
+from bayesimpute.pooling.families import Family, Normal
+from bayesimpute.pooling.objective import Objective, Sample
 
 MOST_STEPS = 100
 COLLINEAR = 1e-10
-BATCH_VALUES = 1 << 16
-
-
-class Sample(NamedTuple):
-    """The rows of one table that an analysis uses. `clusters` numbers their clusters from 0."""
-
-    x: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    clusters: np.ndarray | None
-    used: np.ndarray
+# An eigenvalue of the unit-free information below which the terms are tested for collinearity.
+SUSPECT_CURVATURE = 1e-8
 
 
 class Solution(NamedTuple):
@@ -33,58 +25,12 @@ class Solution(NamedTuple):
     r_squared: tuple[float, float] | None = None
 
 
-class Objective:
-    """A sample's log-likelihood, plus the log-density of any normal priors."""
-
-    def __init__(self, family: Family, sample: Sample, priors: Mapping[str, NormalPrior] | None = None) -> None:
-        self.family, self.sample = family, sample
-        self.blocks = family.blocks(sample.x, sample.y)
-        self.centre, self.precision = np.zeros((2, family.size))
-        held = {name: NormalPrior(centre, SHAPE_PRIOR_SD) for name, centre in family.held_shapes.items()}
-        for name, prior in (held | dict(priors or {})).items():
-            if name not in family.names:
-                raise DataError(f"There is a prior for {name!r}, but the analysis's terms are {family.names}.")
-            place = family.names.index(name)
-            self.centre[place], self.precision[place] = prior.mean, prior.sd**-2
-
-    def predictors(self, theta: np.ndarray) -> list[np.ndarray]:
-        return [theta[..., part] @ matrix.T for matrix, part in self.blocks]
-
-    def loglik(self, theta: np.ndarray) -> np.ndarray:
-        return self.family.loglik(self.sample.y, self.predictors(theta)) @ self.sample.weights
-
-    def values(self, thetas: np.ndarray) -> np.ndarray:
-        """The objective at each row of `thetas`; minus infinity where it is undefined."""
-        size = max(1, BATCH_VALUES // len(self.sample.y))
-        with np.errstate(all="ignore"):
-            loglik = np.concatenate([self.loglik(thetas[at : at + size]) for at in range(0, len(thetas), size)])
-        return np.where(np.isfinite(loglik), loglik, -np.inf) - (thetas - self.centre) ** 2 @ self.precision / 2
-
-    def scores(self, theta: np.ndarray) -> np.ndarray:
-        """Each row's weighted gradient of the log-likelihood."""
-        scores = np.zeros((len(self.sample.y), len(theta)))
-        slopes = self.family.gradient(self.sample.y, self.predictors(theta))
-        for (matrix, part), slope in zip(self.blocks, slopes, strict=True):
-            scores[:, part] += matrix * (slope * self.sample.weights)[:, None]
-        return scores
-
-    def information(self, theta: np.ndarray) -> np.ndarray:
-        """Minus the Hessian. Each row's curvature is a central difference of its gradient."""
-        eta, information = self.predictors(theta), np.diag(self.precision)
-        for k, ((matrix, part), step) in enumerate(zip(self.blocks, 1e-4 * self.family.units(theta), strict=False)):
-            down, up = (
-                self.family.gradient(self.sample.y, [*eta[:k], eta[k] + s, *eta[k + 1 :]]) for s in (-step, step)
-            )
-            for (other, other_part), before, after in zip(self.blocks, down, up, strict=True):
-                information[part, other_part] += (
-                    matrix.T * ((before - after) / (2 * step) * self.sample.weights)
-                ) @ other
-        return (information + information.T) / 2
-
-
-def solve(family: Family, sample: Sample, robust: bool = False) -> Solution:
+def solve(family: Family, sample: Sample, robust: bool = False, start: np.ndarray | None = None) -> Solution:
     """The maximum-likelihood fit, with its model-based or sandwich covariance."""
-    solution = _least_squares(family, sample) if isinstance(family, Normal) else maximise(Objective(family, sample))
+    if isinstance(family, Normal):
+        solution = _least_squares(family, sample)
+    else:
+        solution = maximise(Objective(family, sample), start)
     if not robust:
         return solution
     rows, bread, df = len(sample.y), solution.covariance, solution.df
@@ -100,35 +46,51 @@ def solve(family: Family, sample: Sample, robust: bool = False) -> Solution:
     return solution._replace(covariance=correction * influence.T @ influence, df=min(df, len(scores) - 1))
 
 
-def maximise(objective: Objective) -> Solution:
-    """Newton's method with step halving."""
+def maximise(objective: Objective, start: np.ndarray | None = None) -> Solution:
+    """The maximum. A `start` nearby, such as another table's maximum, only saves steps."""
     family, sample = objective.family, objective.sample
     df = _residual_df(family, sample)
-    unheld = objective.precision[: len(family.terms)] == 0 if family.coefficients == family.terms else slice(None)
-    independent_triangle(sample.x[:, unheld], np.array(family.terms)[unheld].tolist())
+    if start is not None:
+        with suppress(DataError):
+            return Solution(*newton(objective, start)[:2], df)
     with np.errstate(all="ignore"):
-        theta = family.start(sample.x, sample.y)
-        value, idle = objective.values(theta[None])[0], 0
-        for _ in range(MOST_STEPS):
-            gradient = objective.scores(theta).sum(axis=0) - objective.precision * (theta - objective.centre)
-            information = objective.information(theta)
+        start = family.start(sample.x, sample.y)
+    return Solution(*newton(objective, start)[:2], df)
+
+
+def newton(objective: Objective, theta: np.ndarray, tolerance: float = 1e-12) -> tuple[np.ndarray, np.ndarray, float]:
+    """Newton's method with step halving: the maximum, its covariance and the objective there.
+
+    It stops when a step's squared length, in standard errors, is below `tolerance`.
+    """
+    family, idle = objective.family, 0
+    with np.errstate(all="ignore"):
+        value, gradient, information = objective.derivatives(theta)
+        for number in range(MOST_STEPS):
             if not (np.isfinite(value) and np.isfinite(information).all()):
+                _check_independence(objective)
                 break
-            covariance, curvatures = _inverse(information)
+            covariance, least_curvature = _inverse(information)
+            if not number and least_curvature < SUSPECT_CURVATURE:
+                _check_independence(objective)
             step = covariance @ gradient
             gain = gradient @ step
             # Steps that gain nothing yet keep moving some rows far are heading for infinity. An outlier makes only one.
             idle = idle + 1 if gain < 1e-6 and _moves_far(objective, theta, step) else 0
             if idle > 3:
                 raise _separation(objective, step)
-            if gain < 1e-12 and not idle:
-                if curvatures.min() < 1e-14:
+            if gain < tolerance and not idle:
+                if least_curvature < 1e-14:
                     break
-                return Solution(theta + step, covariance, df)
+                return theta + step, covariance, value + gain / 2
             # The slack lets the last steps through, whose gain is below the objective's rounding error.
-            while (trial := objective.values((theta + step)[None])[0]) < value - 1e-9 * (1 + abs(value)):
-                step /= 2
-            theta, value = theta + step, trial
+            lowest = value - 1e-9 * (1 + abs(value))
+            value, gradient, information = objective.derivatives(theta + step)
+            if not lowest <= value < np.inf:
+                while objective.values((theta + step)[None])[0] < lowest:
+                    step /= 2
+                value, gradient, information = objective.derivatives(theta + step)
+            theta = theta + step
     raise DataError(
         f"The {family.title.lower()} did not converge. Check that the outcome suits this family, and that every "
         "term and level has enough rows; or fit fewer terms."
@@ -169,12 +131,23 @@ def independent_triangle(columns: np.ndarray, terms: list[str]) -> np.ndarray:
     return triangle
 
 
-def _inverse(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse, made positive definite so that steps go uphill, and the unit-free eigenvalues."""
+def _check_independence(objective: Objective) -> None:
+    """A term with a prior can be estimated even if it follows from the others."""
+    family = objective.family
+    unheld = objective.precision[: len(family.terms)] == 0 if family.coefficients == family.terms else slice(None)
+    independent_triangle(objective.sample.x[:, unheld], np.array(family.terms)[unheld].tolist())
+
+
+def _inverse(information: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverse, made positive definite so that steps go uphill, and at most the least unit-free eigenvalue."""
     scale = np.sqrt(np.abs(information.diagonal())) + 1e-150
-    curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
+    unit_free = information / np.outer(scale, scale)
+    triangle, failed = lapack.dpotrf(unit_free)
+    if not failed and (bound := 1 / ((root := lapack.dtrtri(triangle)[0]) ** 2).sum()) > SUSPECT_CURVATURE:
+        return root @ root.T / np.outer(scale, scale), bound
+    curvatures, axes = np.linalg.eigh(unit_free)
     root = axes / scale[:, None] / np.sqrt(np.maximum(np.abs(curvatures), 1e-14))
-    return root @ root.T, curvatures
+    return root @ root.T, curvatures.min()
 
 
 def _moves_far(objective: Objective, theta: np.ndarray, step: np.ndarray) -> bool:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from bayesimpute.errors import DataError
 from bayesimpute.joint.equation import Equation
 from bayesimpute.joint.expression import columns_read
-from bayesimpute.pooling.analysis import each_table, prepare
+from bayesimpute.pooling.analysis import prepare
+from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.cox import CoxDesign, Hazards
 from bayesimpute.pooling.fits import Fit
 from bayesimpute.pooling.rubin import combine
@@ -42,7 +43,7 @@ def pool_survival(
     DataFrame
         Indexed by `curve` and `time`, with ``estimate, lower, upper, fmi``.
     """
-    design, frames = prepare(tables, analysis, any_model=True)
+    design, frames = prepare(tables, analysis)
     if not isinstance(design, CoxDesign):
         raise DataError("pool_survival needs a Cox analysis, such as Equation('time ~ x', family='cox', event='died').")
     fits = list(each_table(frames, design.hazards))

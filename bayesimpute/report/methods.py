@@ -90,9 +90,8 @@ def _model(imputations: "Imputations") -> str:
         model += f", fitted separately by {plan.structure.by}"
     departures = [f"the selection model {equation.formula}" for equation in plan.structure.selection]
     departures += [f"a shift of {v.rule.shift} in {v.name}" for v in table.variables if v.rule.shift is not None]
-    return f"{model}, assuming that values were missing at random" + f" except for {_listed(departures)}" * bool(
-        departures
-    )
+    exceptions = f" except for {_listed(departures)}" if departures else ""
+    return f"{model}, assuming that values were missing at random{exceptions}"
 
 
 def _listed(items: list[str]) -> str:

@@ -25,6 +25,9 @@ class Chain(Protocol):
 
     def snapshot(self) -> Snapshot: ...
 
+    def fills(self, wanted: set[int] | None) -> Fills:
+        """A snapshot's fills alone. Those of columns that are not `wanted` may be left out."""
+
     def copy(self) -> Self: ...
 
 

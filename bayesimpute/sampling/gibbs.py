@@ -27,7 +27,7 @@ from bayesimpute.sampling.roles import assign_roles, is_read_linearly, multiplie
 from bayesimpute.sampling.selection_sampler import SelectionSampler
 from bayesimpute.sampling.workspace import State, Workspace
 from bayesimpute.table.identities import deduced
-from bayesimpute.table.table import Table
+from bayesimpute.table.table import Fills, Table
 
 STARTING_TRIES = 500
 
@@ -226,11 +226,21 @@ class GibbsChain:
         trace.record(self._recorder, draw)
 
     def snapshot(self) -> Snapshot:
+        fills, blocks = self.fills(None), self.sampler.blocks
+        return Snapshot(
+            fills, {name: value for block in blocks for name, value in block.parameters(self.state).items()}
+        )
+
+    def fills(self, wanted: set[int] | None) -> Fills:
         if self._whole_sweeps and any(isinstance(b, LatentSampler) and b.compressible for b in self.sampler.blocks):
             self.sweep(learn=False)  # compressed sweeps leave the real gaps behind
         sampler, drawn = self.sampler, {}
+        if sampler.plan.rule_order or sampler.plan.shifts or sampler.source.identities:
+            wanted = None  # these read other columns
         for block, j in sampler.gap_columns:
             position = block.block.margins[j].position
+            if wanted is not None and position not in wanted:
+                continue
             gaps = block.roles[j].gaps[sampler.table.missing[position]]
             drawn[position] = np.full(len(gaps), np.nan)
             drawn[position][gaps] = block.imputations(self.state, j)
@@ -238,9 +248,8 @@ class GibbsChain:
             cell = sampler.workspace.columns.get(position)
             values = sampler.table.values[position] if cell is None else self.state.cells[cell.value]
             drawn[position] = values[sampler.source.missing[position]]
-        parameters = {name: value for block in sampler.blocks for name, value in block.parameters(self.state).items()}
         drawn = shifted(sampler.plan.shifts, sampler.source, drawn, self.state.rng)
-        return Snapshot(finish(sampler.plan, sampler.source, drawn), parameters)
+        return finish(sampler.plan, sampler.source, drawn)
 
     def copy(self) -> "GibbsChain":
         return GibbsChain(self.sampler, copy.deepcopy(self.state))

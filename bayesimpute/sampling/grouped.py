@@ -65,5 +65,8 @@ class GroupedChain:
             fills = finish(plan, table, shifted(plan.shifts, table, fills, self.rng))
         return Snapshot(fills, parameters)
 
+    def fills(self, wanted: set[int] | None) -> Fills:
+        return self.snapshot().fills
+
     def copy(self) -> "GroupedChain":
         return GroupedChain(self.sampler, [chain.copy() for chain in self.chains], deepcopy(self.rng))

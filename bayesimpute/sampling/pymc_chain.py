@@ -9,6 +9,7 @@ import numpy as np
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.sampling.block_sampler import Point
 from bayesimpute.sampling.chain import Snapshot
+from bayesimpute.table.table import Fills
 
 
 class PymcSampler(ABC):
@@ -58,6 +59,9 @@ class PymcChain:
 
     def snapshot(self) -> Snapshot:
         return self.sampler.snapshot(self.point, self.rng)
+
+    def fills(self, wanted: set[int] | None) -> Fills:
+        return self.snapshot().fills
 
     def copy(self) -> Self:
         return type(self)(self.sampler, *copy.deepcopy((self.point, self.adaptation, self.rng)))

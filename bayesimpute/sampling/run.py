@@ -10,6 +10,7 @@ from bayesimpute.errors import warn
 from bayesimpute.sampling.chain import Chain, Sampler, Snapshot
 from bayesimpute.sampling.memory import draws_bytes, fits
 from bayesimpute.sampling.workers import Job, Workers
+from bayesimpute.table.table import Fills
 
 FIRST_DRAWS = 300
 MOST_KEPT_DRAWS = 4000
@@ -76,7 +77,7 @@ class Run:
         by_chain = self.workers.map(draw, range(len(self.chains)), "Imputing", count * spacing)
         self.snapshots += [by_chain[number % len(self.chains)][number] for number in numbers]
 
-    def further_draws(self, each: int) -> Iterator[Snapshot]:
+    def further_fills(self, each: int, wanted: set[int] | None) -> Iterator[Fills]:
         """More draws of the gaps, chain after chain, from copies, so that asking twice gives the same ones."""
         step = min(max(1, self.spacing // 4), LONGEST_STEP)
         for original in self.chains:
@@ -84,8 +85,8 @@ class Run:
             for _ in range(each):
                 with self.workers.single_blas_thread():
                     chain.advance(step)
-                    snapshot = chain.snapshot()
-                yield snapshot
+                    fills = chain.fills(wanted)
+                yield fills
 
     def _add(self, count: int) -> None:
         thin = self.thin

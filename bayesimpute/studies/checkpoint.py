@@ -19,7 +19,9 @@ def open_checkpoint(path: Path, seed: int) -> tuple[int, dict[int, Records]]:
     *lines, unfinished = content.split(b"\n")
     try:
         header, *repeats = map(json.loads, lines)
-        stored = {FORMAT: header["seed"]}[header["format"]], {line["repeat"]: line["records"] for line in repeats}
+        if header["format"] != FORMAT:
+            raise ValueError(header["format"])
+        stored = header["seed"], {line["repeat"]: line["records"] for line in repeats}
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(
             f"{path} is not the checkpoint of a study, and was left as it is. Name another file."

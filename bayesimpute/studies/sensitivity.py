@@ -1,6 +1,6 @@
 """How far the gaps must depart from missing at random to change a conclusion."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +16,11 @@ from bayesimpute.joint.rules import Rules
 from bayesimpute.models.base import JointModel
 from bayesimpute.plots.tipping import tipping_plot
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
-from bayesimpute.pooling.inference import Displayed
+from bayesimpute.pooling.completed import Completions
+from bayesimpute.pooling.display import Displayed
 from bayesimpute.pooling.rubin import Pooled
 from bayesimpute.sampling.finishing import finish, shifted
+from bayesimpute.table.table import Fills
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,10 +124,12 @@ def _moving(
 ) -> Callable[[float], Pooled]:
     table, shift = imp.table, read_shift(Rules(imp.table, [position]), position, 0, when)
 
-    def pool_at(amount: float) -> Pooled:
+    def fills(amount: float) -> Iterator[Fills]:
         rng, moved = np.random.default_rng(imp.seed), [shift._replace(mean=amount)]
-        fills = (finish(imp.plan, table, shifted(moved, table, drawn.fills, rng)) for drawn in imp.run.snapshots)
-        return pool_analysis(_Tables(map(table.complete, fills), table), analysis, **options)
+        return (finish(imp.plan, table, shifted(moved, table, drawn.fills, rng)) for drawn in imp.run.snapshots)
+
+    def pool_at(amount: float) -> Pooled:
+        return pool_analysis(Completions(table, lambda _: fills(amount)), analysis, **options)
 
     return pool_at
 
@@ -148,14 +152,6 @@ def _refitting(
         return pool_analysis(refit, analysis, **options)
 
     return pool_at
-
-
-class _Tables(list[pd.DataFrame]):
-    """Completed tables that, like `Imputations`, know the table from which an analysis takes its kinds and knots."""
-
-    def __init__(self, frames: Any, table: Any) -> None:
-        super().__init__(frames)
-        self.table = table
 
 
 def _chosen_term(terms: pd.Index, term: Hashable | None) -> Hashable:

@@ -6,7 +6,8 @@ import xarray as xr
 from scipy import special, stats
 
 import bayesimpute as bi
-from bayesimpute.pooling.posterior import summarise_draws, summarise_posterior
+from bayesimpute.pooling.mixtures import summarise_draws
+from bayesimpute.pooling.posterior import summarise_posterior
 
 SUMMARY = ["mean", "sd", "lower", "upper"]
 
