@@ -9,6 +9,7 @@ from bayesimpute.classical.features import term_values
 from bayesimpute.classical.task import Task
 from bayesimpute.errors import DataError
 from bayesimpute.joint.expression import columns_read
+from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.families import Normal
 
 
@@ -22,9 +23,9 @@ class MomentRegression(NamedTuple):
 
 def has_moment_form(task: Task) -> bool:
     design = task.design
-    return bool(
-        design and type(design.family) is Normal and design.names[0] == "Intercept" and not design.reader.python
-    )
+    if type(design) is not Design:  # none, Cox or mixed
+        return False
+    return type(design.family) is Normal and design.names[0] == "Intercept" and not design.reader.python
 
 
 def analysis_columns(task: Task) -> tuple[pd.Index, np.ndarray]:

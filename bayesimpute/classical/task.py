@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesimpute.errors import check_count, warn
 from bayesimpute.joint.expression import Expr, columns_read
+from bayesimpute.pooling.analysis import design_class
 from bayesimpute.pooling.design import Design
 from bayesimpute.table.column import Column
 from bayesimpute.table.events import Event
@@ -48,7 +49,7 @@ class Task:
         if self.analysis is None or callable(self.analysis):
             return None
         observed = {v.position: np.resize(self.table.observed(v.position), self.gaps(v)) for v in self.targets}
-        return Design(self.analysis, self.table.complete(observed), table=self.table)
+        return design_class(self.analysis)(self.analysis, self.table.complete(observed), table=self.table)
 
     @cached_property
     def terms(self) -> list[Expr]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bayesimpute.classical import direct, normal
@@ -17,7 +18,9 @@ from bayesimpute.joint.expression import columns_read
 from bayesimpute.pooling import likelihood
 from bayesimpute.pooling.analysis import fit_analysis, pool_analysis
 from bayesimpute.pooling.bootstrap import pool_bootstrap
+from bayesimpute.pooling.cox import CoxDesign
 from bayesimpute.pooling.fits import Fit, align
+from bayesimpute.pooling.mixed import MixedDesign
 from bayesimpute.pooling.rubin import Pooled
 
 COLUMNS = ["estimate", "se", "lower", "upper", "rows"]
@@ -57,32 +60,34 @@ def analyse_tables(task: Task, completed: Tables) -> Estimate:
         fit = fit_table(task, completed[0], getattr(completed, "table", None))
         return _estimate(fit, task.table.rows, SINGLE_IMPUTATION)
     pooled = pool_analysis(completed, task.analysis)
-    return _estimate(pooled, task.table.rows, *_derived_terms(task, completed))
+    return _estimate(pooled, task.table.rows, *_caveats(task, completed))
 
 
 def maximum_likelihood(task: Task) -> Estimate:
     if has_moment_form(task):
-        return _estimate(direct.direct_likelihood(task), task.table.rows, *_derived_terms(task))
+        return _estimate(direct.direct_likelihood(task), task.table.rows, *_caveats(task))
     table, _ = bootstrap(task, partial(normal.likelihood_imputation, m=2), RESAMPLES)
     note = "Computed as 'bootstrap_ml', because EM's moments do not give this analysis."
-    return Estimate(table, [note, *_derived_terms(task)])
+    return Estimate(table, [note, *_caveats(task)])
 
 
 def within_between(task: Task, completed: Tables) -> Estimate:
     if has_moment_form(task):
-        return _estimate(within_between_regression(task, completed), task.table.rows, *_derived_terms(task))
+        return _estimate(within_between_regression(task, completed), task.table.rows, *_caveats(task))
     pooled = pool_analysis(completed, task.analysis)
     note = "This variance takes the imputation model's other parameters as known. 'bootstrap_ml' does not."
-    return _estimate(likelihood.within_between(pooled), _rows(pooled, task.table.rows), note, *_derived_terms(task))
+    return _estimate(likelihood.within_between(pooled), _rows(pooled, task.table.rows), note, *_caveats(task))
 
 
 def score_based(task: Task, *, m: int = 40) -> Estimate:
-    return _estimate(score_based_regression(task, m), task.table.rows, *_derived_terms(task))
+    return _estimate(score_based_regression(task, m), task.table.rows, *_caveats(task))
 
 
 def bootstrap(task: Task, impute: Callable[[Task], Tables], resamples: int) -> Estimate:
     """Resample the rows, and impute each resample twice."""
     check_count("resamples", resamples, 2)
+    if isinstance(task.design, MixedDesign):
+        raise DataError("This method resamples rows, and those of a cluster are not independent. Use 'rubin'.")
     table = task.table
     # Repeated rows would hide an identifier, and lost levels would change a kind.
     columns = {
@@ -103,7 +108,7 @@ def bootstrap(task: Task, impute: Callable[[Task], Tables], resamples: int) -> E
                 raise
     if failed:
         warn(f"{failed} resamples could not be analysed, as when a rare level is lost, and were replaced.")
-    estimates = pd.DataFrame([fit.estimates for fit in fits]).to_numpy().reshape(resamples, 2, -1)
+    estimates = np.reshape([fit.estimates for fit in fits], (resamples, 2, -1))
     return _estimate(pool_bootstrap(fits[0].terms, estimates), table.rows)
 
 
@@ -127,13 +132,17 @@ def _estimate(result: Fit | Pooled, rows: int, *notes: str) -> Estimate:
 
 
 def _rows(result: Fit | Pooled, default: int) -> int:
-    return default if result.rows is None else int(pd.Series(result.rows).min())
+    return default if result.rows is None else int(np.min(result.rows))
 
 
-def _derived_terms(task: Task, completed: Tables | None = None) -> list[str]:
+def _caveats(task: Task, completed: Tables | None = None) -> list[str]:
     """Only the Bayesian models draw a predictor from the analysis's own likelihood."""
     if hasattr(completed, "posterior_summary"):
         return []
+    if isinstance(task.design, MixedDesign):
+        return ["The imputer has no random effects, so the variances and standard errors may be biased."]
+    if isinstance(task.design, CoxDesign):
+        return ["The imputer takes time and event for plain columns, so the hazard ratios may be biased."]
     incomplete = {variable.position: variable for variable in task.targets}
     for term in task.terms:
         read, logged = columns_read(term), term.op == "log" and term.args[0].op == "column"

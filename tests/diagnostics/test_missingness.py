@@ -127,3 +127,22 @@ assert not {"statsmodels", "scipy.stats", "matplotlib"} & set(sys.modules)
 assert not sys.modules["bayesimpute.kernels.expectation"].expect_gaps.signatures
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("rows", [400, 30_000])
+def test_logistic_is_the_ratio_of_two_penalised_likelihoods(rows):
+    """The longer table is fitted in batches, from a pilot. The null model is fitted to patterns."""
+    from scipy import optimize, special
+
+    table = bi.ampute(pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 3))), 0.3, "MAR", strength=0.3, seed=1)
+    scores, sign = ((table - table.mean()) / table.std(ddof=0)).fillna(0), 2.0 * table[1].isna().to_numpy() - 1
+
+    def fit(*terms):
+        x = np.column_stack([np.ones(rows), *terms])
+        return optimize.minimize(
+            lambda b: b[1:] @ b[1:] / 12.5 - special.log_expit(sign * (x @ b)).sum(), np.zeros(x.shape[1])
+        )
+
+    null, full, gaps = fit(table[2].isna()), fit(table[2].isna(), scores[0], scores[2]), bi.missingness(table)
+    assert gaps.logistic.loc[1, "chi2"] == pytest.approx(2 * (null.fun - full.fun), abs=1e-4)
+    np.testing.assert_allclose(gaps.logistic_coefficients.loc["1", "estimate"], full.x[2:], atol=1e-5)

@@ -278,3 +278,25 @@ def test_a_formula_does_not_import_statsmodels():
         "bi.pool_analysis([d, d], 'y ~ x').summary(); assert not {'statsmodels', 'scipy.stats'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("outcome", ["sick", "grade", "g"])
+def test_a_table_of_many_batches_gives_the_fit_of_one(data, outcome):
+    once, repeated = (fit_analysis(table, f"{outcome} ~ x + z") for table in (data, pd.concat([data] * 25)))
+    assert_same_fit(repeated, once.estimates, once.covariance / 25, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "analysis", ["sick ~ x", bi.Equation("visits ~ x", "poisson"), bi.Equation("w ~ x", "cox", event="sick")]
+)
+def test_a_fit_does_not_depend_on_the_table_before_it(data, analysis):
+    """The first table's maximum is a hopeless start for the second."""
+    tables = [data, data.assign(x=-5000 * data.x), data]
+    alone = [fit_analysis(table, analysis).estimates for table in tables]
+    np.testing.assert_allclose(bi.pool_analysis(tables, analysis).estimates, alone, rtol=1e-6)
+
+
+@pytest.mark.parametrize("analysis", ["sick ~ x + z", "grade ~ x + z", bi.Equation("w ~ x + z", "cox", event="sick")])
+def test_terms_that_are_collinear_only_in_a_later_table_are_named(data, analysis):
+    with pytest.raises(bi.DataError, match="table 2: The term z cannot be estimated"):
+        bi.pool_analysis([data, data.assign(z=3 * data.x + 1)], analysis)

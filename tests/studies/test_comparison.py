@@ -131,3 +131,21 @@ def test_the_within_between_variance_allows_for_the_predictors_own_parameters():
 def test_collinear_terms_are_refused(amputed, method):
     with pytest.raises(bi.DataError):
         bi.compare(amputed.assign(twice=2 * amputed["x"]), "y ~ x + twice", method, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("analysis", "caveat"),
+    [(bi.Equation("time ~ x", "cox", event="died"), "time and event"), ("y ~ x + (1 | site)", "no random effects")],
+)
+def test_cox_and_mixed_analyses_are_compared(amputed, analysis, caveat):
+    table = amputed.assign(time=np.exp(-amputed.y), died=amputed.aux > 0, site=amputed.aux.rank() // 25)
+    with pytest.warns(bi.ImputationWarning, match="pairwise: Failed.*linear regression"):
+        comparison = bi.compare(table, analysis, ["listwise", "pairwise", bi.Method("norm", m=3)], seed=1)
+    complete_cases = bi.pool_analysis([table.dropna()] * 2, analysis).summary()[["estimate", "se"]]
+    assert_allclose(comparison.summary().loc["listwise", ["estimate", "se"]], complete_cases, rtol=2e-3)
+    assert caveat in comparison.notes["norm(m=3)"][0]
+
+
+def test_the_rows_of_clusters_are_not_resampled(amputed):
+    with pytest.raises(bi.DataError, match="not independent"):
+        bi.compare(amputed.assign(site=amputed.index // 25), "y ~ x + (1 | site)", "bootstrap_ml")
