@@ -114,6 +114,7 @@ class Imputations(Sequence[pd.DataFrame]):
     def posterior_summary(self, analysis: Analysis, *, draws: int = 1000, **options: Any) -> pd.DataFrame:
         """The full posterior of an analysis: by term, `mean, sd, lower, upper` (95%) and the diagnostics.
 
+        Those are `r_hat`, `ess_bulk`, `ess_tail`, and `mcse`, the Monte Carlo error of `mean`.
         If the analysis is a block of the model, this summarises its stored draws. Otherwise it mixes
         the analysis's complete-data posterior over `draws` further draws of the gaps.
         The options are `weights`, `cluster` and `robust`, as in `pool`.

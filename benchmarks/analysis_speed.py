@@ -4,7 +4,8 @@ Run `python benchmarks/analysis_speed.py [WORD ...] [--seed N]` with OMP_NUM_THR
 names contain them. The variable RSCRIPT names an R with mice and lme4; without one, R's column stays empty.
 
 We pool 20 tables, and build them as we go. A peer fits one ready-made table, with its covariance, and that time is
-multiplied by the number of tables. Memory is the peak of Python's and NumPy's allocations in a second call.
+multiplied by the number of tables. `posterior_summary` is charged for drawing its 1,000 tables too. Memory is
+the peak of Python's and NumPy's allocations in a second call.
 """
 
 import argparse
@@ -90,7 +91,9 @@ def pooling(name, analysis, statsmodels, r, sizes=LARGE):
 
 
 def posterior(name, analysis, statsmodels, r):
-    ours = lambda i: i.imp.posterior_summary(analysis, draws=DRAWS)  # noqa: E731
+    def ours(inputs):
+        return inputs.imp.posterior_summary(analysis, draws=DRAWS)
+
     return Task(f"`posterior_summary`, {name}", ours, SMALL, statsmodels, f"vcov({r})", DRAWS)
 
 
@@ -102,6 +105,11 @@ def regress_gaps(table):
         null = sm.add_constant(gaps.drop(columns=name).to_numpy(float))
         for design in null, np.hstack([null, filled.drop(columns=name)]):
             sm.Logit(gaps[name].to_numpy(float), design).fit(disp=0)
+
+
+def patterns_and_flux(inputs):
+    gaps = bi.missingness(inputs.table)
+    return gaps.patterns, gaps.flux
 
 
 def report(inputs):
@@ -149,7 +157,7 @@ TASKS = [
     posterior("logistic", *LOGISTIC),
     Task(
         "`missingness`, patterns and flux",
-        lambda i: [getattr(gaps, part) for gaps in [bi.missingness(i.table)] for part in ("patterns", "flux")],
+        patterns_and_flux,
         r="list(md.pattern(d, plot = FALSE), flux(d))",
         imputed=False,
     ),

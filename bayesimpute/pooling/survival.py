@@ -36,7 +36,7 @@ def pool_survival(
     at
         A row of predictors for each curve. By default one curve, at the mean of each term.
     times
-        By default the times of the events.
+        By default the times of the events. After the last event, a curve stays level.
 
     Returns
     -------

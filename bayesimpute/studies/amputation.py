@@ -38,8 +38,8 @@ def ampute(
     mechanism
         ``"MCAR"``: by chance alone. ``"MAR"``: by columns that stay observed. ``"MNAR"``: by the deleted values.
     columns
-        The columns that get gaps. The default is all but identifiers and the columns that MAR depends on.
-        If that would leave MAR nothing to depend on, the first column is spared.
+        The columns that get gaps. The default is all but identifiers, constants, nominal columns with over 30
+        levels, and the columns that MAR depends on. If that would leave it none, the first column is spared.
     patterns
         Lists of columns that go missing together. They occur equally often, and a row gets at most one.
     depends_on

@@ -23,6 +23,7 @@ def imp():
 
 @pytest.fixture(scope="module")
 def page(imp, tmp_path_factory):
+    pyplot.close("all")
     return imp.report(tmp_path_factory.mktemp("report") / "audit.html")
 
 
