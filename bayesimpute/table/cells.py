@@ -1,11 +1,15 @@
-"""From the text cells of a CSV file or worksheet to a table: find the header, then each column's type."""
+"""Turn the text cells of a CSV file or worksheet into numbers, dates, booleans and labels."""
 
 import re
 import warnings
 from collections.abc import Iterable
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from bayesimpute.errors import DataError, warn
@@ -21,54 +25,15 @@ from bayesimpute.table.text import (
     sample,
 )
 
-SUMMARY_LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+BOOLEANS = ("false", "true")
 OTHER_MARK = {".": ",", ",": "."}
 GROUPING = " '’\u00a0\u202f"
 CURRENCY = "[$€£¥]"
 PLAIN_NUMBER = r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d+)?"
+WHOLE_NUMBER = r"-?(0|[1-9]\d{0,17})"
 
-
-def locate_table(cells: pd.DataFrame) -> pd.DataFrame:
-    """Name the columns by the header row, and drop titles, footnotes, and empty rows and columns."""
-    cells = pd.DataFrame({position: column.fillna("").str.strip() for position, column in cells.items()})
-    filled = (cells != "").to_numpy(bool)
-    cells, filled = cells.loc[:, filled.any(axis=0)], filled[:, filled.any(axis=0)]
-    if cells.empty:
-        raise DataError("The file holds no data.")
-    counts, width = filled.sum(axis=1), filled.shape[1]
-    lone = filled[:, 0] & (counts == 1) & (width > 1)
-    header = int(np.argmax((2 * counts > counts[:100].max()) & ~lone | (filled[:, -1] & (width == 2))))
-    last = np.flatnonzero(counts)[-1]
-    end = np.flatnonzero((counts > 0) & ~lone).max(initial=header) + 1
-    # Rows with only their first cell filled are footnotes if an empty row sets them apart.
-    end += int(np.argmin(np.r_[counts[end:], 0] > 0))
-    if mostly(NUMBER_LIKE, cells.iloc[end : last + 1, 0].tolist()):
-        end = last + 1
-    for place, outside in ("above", cells.iloc[:header]), ("below", cells.iloc[end : last + 1]):
-        if text := [cell for cell in outside.to_numpy().ravel() if cell]:
-            warn(f"Skipped the text {place} the table: {quote(text)}.")
-    names = [name or f"Unnamed: {position}" for position, name in enumerate(cells.iloc[header])]
-    _check_header(names)
-    body = cells.iloc[header + 1 : end].set_axis(names, axis=1)
-    if width > 1 and (empty := counts[header + 1 : end] == 0).any():
-        warn(f"Skipped the empty rows within the table ({empty.sum()}).")
-        body = body[~empty]
-    if len(body) > 1:
-        label = next((cell for cell in body.iloc[-1].items() if cell[1]), ("", ""))
-        if SUMMARY_LABEL.fullmatch(label[1]) and (body[label[0]] == label[1]).sum() == 1:
-            raise DataError(f"The last row, {label[1]!r}, sums up the others and is not a case. Delete it.")
-    return body.reset_index(drop=True)
-
-
-def _check_header(names: list[str]) -> None:
-    numbers = [name for name in names if NUMBER_LIKE.fullmatch(name)]
-    if 2 * len(numbers) >= len(names):
-        advice = f"The header holds the numbers {quote(numbers)}. If that row is data, add column names above it."
-        if len(set(numbers)) < len(numbers) or not all(name.isdigit() for name in numbers):
-            raise DataError(advice)
-        warn(advice)
-    if (twice := pd.Index(names).duplicated()).any():
-        raise DataError(f"The column name {names[twice.argmax()]!r} is used twice. Rename one of them.")
+Readings = dict[str, pd.Series]
+"""A column under each decimal mark that fits it. The key is empty if the mark plays no part."""
 
 
 def type_columns(
@@ -79,20 +44,16 @@ def type_columns(
     A column such as 1,234 or 1.234 takes the decimal mark of the other columns, unless `decimal` says.
     With `point_is_usual`, 1.234 needs no such evidence.
     """
-    _check_first_row(cells)
     columns, undecided = {}, {}
     evidence: set[str] = set()
     for name, text in cells.items():
-        values = _without(text, NUMERIC_MARKERS)
-        seen = sample(values.dropna())
-        readings = _read_numbers(values) if mostly(NUMBER_LIKE, seen) or not seen else {}
+        if not (readings := _read_plain_numbers(_without_usual_gaps(text))):
+            readings = _read_column(text, date_format)
         if len(readings) == 2:
             undecided[name] = readings
-        elif readings:
+        else:
             evidence.update(mark for mark in readings if mark)
-        typed = next(iter(readings.values())) if readings else _read_others(values, seen, date_format)
-        columns[name] = _without(text, MARKERS).str.normalize("NFC") if typed is None else typed
-        _report(text, columns[name], seen)
+        columns[name] = next(iter(readings.values()))
     for name, readings in undecided.items():
         example = cells[name][(readings["."] - readings[","]).abs() > 0].iloc[0]
         mark = decimal or (evidence.copy().pop() if len(evidence) == 1 else None)
@@ -104,28 +65,42 @@ def type_columns(
                 "Name the decimal mark (decimal= in read, --decimal on the command line)."
             )
         columns[name] = readings[mark]
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, copy=False)
+
+
+def _read_column(text: pd.Series, date_format: str | None) -> Readings:
+    values = _without(text, NUMERIC_MARKERS)
+    seen = sample(values)
+    if not (readings := _read_numbers(values) if mostly(NUMBER_LIKE, seen) or not seen else {}):
+        typed = _read_others(values, seen, date_format)
+        readings = {"": _composed(_without(text, MARKERS)) if typed is None else typed}
+    _report(text, next(iter(readings.values())), seen)
+    return readings
+
+
+def _without_usual_gaps(text: pd.Series) -> pa.Array:
+    cells = pa.array(text)
+    return pc.if_else(pc.or_(pc.equal(cells, ""), pc.equal(cells, "NA")), None, cells)
 
 
 def _without(text: pd.Series, markers: tuple[str, ...]) -> pd.Series:
-    short = text[text.str.len() <= max(map(len, markers))].dropna().unique()
-    found = [marker for marker in short.tolist() if marker.lower() in markers]
-    return text.mask(text.isin(found)) if found else text
+    cells = pa.array(text)
+    return pd.Series(pc.if_else(pc.is_in(cells, _in_any_case(markers)), None, cells), dtype="str", name=text.name)
 
 
-def _check_first_row(cells: pd.DataFrame) -> None:
-    top = cells.head(30).fillna("")
-    first = [text.iloc[0] for _, text in top.items() if mostly(NUMBER_LIKE, text.iloc[1:].tolist())]
-    words = [cell for cell in first if cell.lower() not in MARKERS]
-    if len(words) > 1 and not any(map(NUMBER_LIKE.fullmatch, words)):
-        raise DataError(
-            f"The row below the header holds {quote(words)} where the others hold numbers. If it gives units or "
-            "descriptions, delete it. If those mark gaps, declare them (na= in read, --na on the command line)."
-        )
+@cache
+def _in_any_case(words: tuple[str, ...]) -> pa.Array:
+    spellings = (product(*({letter, letter.upper()} for letter in word)) for word in words)
+    return pa.array(["".join(letters) for word in spellings for letters in word], pa.large_string())
+
+
+def _composed(text: pd.Series) -> pd.Series:
+    """Accents in one encoding, NFC."""
+    return text if pc.all(pc.string_is_ascii(pa.array(text))).as_py() else text.str.normalize("NFC")
 
 
 def _report(text: pd.Series, typed: pd.Series, seen: list[str]) -> None:
-    markers = [marker for marker in text[typed.isna()].dropna().unique() if marker]
+    markers = [marker for marker in pc.unique(pa.array(text).filter(typed.isna().to_numpy())).tolist() if marker]
     is_text = typed.dtype == "str"
     # Among country or region codes, NA may be one of them.
     if not (is_text and seen and all(re.fullmatch("[A-Z]{2}", label) for label in seen)):
@@ -142,51 +117,63 @@ def _number_pattern(mark: str) -> str:
     return rf"[-+]?((({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|[iI]nf(inity)?)"
 
 
-def _read_numbers(text: pd.Series) -> dict[str, pd.Series]:
-    """The column as numbers, under each decimal mark that fits it. The key is empty if the mark plays no part."""
-    if _all_match(text, r"-?(0|[1-9]\d{0,17})"):
-        return {"": _to_integers(text)}
-    if _all_match(text, PLAIN_NUMBER) and not _all_match(text, _number_pattern(",")):
-        return {".": _to_floats(text)}
+def _read_plain_numbers(cells: pa.Array) -> Readings:
+    """Numbers as programs write them. Nothing if the column is any harder to read."""
+    if _all_match(cells, WHOLE_NUMBER):
+        return {"": _to_integers(cells)}
+    if not _all_match(cells[:GLANCE], PLAIN_NUMBER) or _all_match(cells, _number_pattern(",")):
+        return {}
+    try:
+        floats = _to_floats(cells)  # far quicker than matching every cell
+    except pa.ArrowInvalid:
+        return {}
+    # Only a cell without a fraction can be a code, with leading zeros or very many digits, or a word such as nan.
+    fractional = floats.to_numpy() > np.floor(floats.to_numpy())
+    return {".": floats} if _all_match(cells.filter(~fractional), PLAIN_NUMBER) else {}
+
+
+def _read_numbers(text: pd.Series) -> Readings:
+    if readings := _read_plain_numbers(pa.array(text)):
+        return readings
     if text.str.fullmatch(rf"{PADDED_CODE}|\d{{19,}}").any():
         return {}
     text = text.str.replace("−", "-")
     if len(symbols := set(re.findall(CURRENCY, "".join(text.dropna())))) == 1:
         text = text.str.replace(symbols.pop(), "").str.strip()
     marks = ".," if text.str.contains("[.,]").any() else "."
-    readings = {}
     for mark in marks:
-        if _all_match(text, _number_pattern(mark)):
-            plain = text.str.replace(f"[{OTHER_MARK[mark]}{GROUPING}]|^[+]", "", regex=True).str.replace(mark, ".")
+        if _all_match(pa.array(text), _number_pattern(mark)):
+            bare = text.str.replace(f"[{OTHER_MARK[mark]}{GROUPING}]|^[+]", "", regex=True)
+            plain = pa.array(bare.str.replace(mark, "."))
             numbers = _to_integers(plain) if _all_match(plain, r"-?\d{1,18}") else _to_floats(plain)
             readings[mark if len(marks) == 2 else ""] = numbers
     return readings
 
 
-def _all_match(text: pd.Series, pattern: str) -> bool:
-    parts = (text.head(GLANCE), text) if len(text) > 100 * GLANCE else (text,)
-    return all(part.str.fullmatch(pattern, na=True).all() for part in parts)
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    parts = (cells[:GLANCE], cells) if len(cells) > 10 * GLANCE else (cells,)
+    return all(pc.all(pc.match_substring_regex(part, f"^(?:{pattern})$"), min_count=0).as_py() for part in parts)
 
 
-def _to_floats(text: pd.Series) -> pd.Series:
+def _to_floats(cells: pa.Array) -> pd.Series:
     # Arrow rounds correctly, where pandas.to_numeric can miss the last bit.
-    return text.astype("float64[pyarrow]").astype(float)
+    return pd.Series(np.array(cells.cast(pa.float64())), copy=False)
 
 
-def _to_integers(text: pd.Series) -> pd.Series:
+def _to_integers(cells: pa.Array) -> pd.Series:
     """With gaps, floats as pandas would give, unless they would lose digits."""
-    numbers = text.astype("int64[pyarrow]")
-    if not numbers.hasnans:
-        return numbers.astype("int64")
-    return numbers.astype("Int64" if (numbers.abs() >= 2**53).any() else float)
+    numbers = cells.cast(pa.int64())
+    if numbers.null_count and (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53:
+        return pd.Series(pd.arrays.ArrowExtensionArray(numbers)).astype("Int64")
+    return pd.Series(np.array(numbers), copy=False)
 
 
 def _read_others(text: pd.Series, seen: list[str], date_format: str | None) -> pd.Series | None:
     if mostly(DATE_LIKE, seen):
         return _read_dates(text, seen, date_format)
-    lower = text.str.lower()
-    if seen and lower.dropna().isin(["true", "false"]).all():
-        return (lower == "true").astype("boolean").mask(text.isna()) if text.hasnans else lower == "true"
+    if seen and seen[0].lower() in BOOLEANS and not _without(text, BOOLEANS).count():
+        true = text.isin(_in_any_case(BOOLEANS[1:]).tolist())
+        return true.astype("boolean").mask(text.isna()) if text.hasnans else true
     return None
 
 

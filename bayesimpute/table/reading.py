@@ -1,9 +1,7 @@
 """Read a data file."""
 
-import csv
 import os
 import warnings
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +11,9 @@ import pandas as pd
 
 from bayesimpute.errors import DataError, warn
 from bayesimpute.table.boundary import from_arrow
-from bayesimpute.table.cells import locate_table, type_columns
+from bayesimpute.table.cells import type_columns
+from bayesimpute.table.delimited import text_cells
+from bayesimpute.table.layout import check_first_row, locate_table
 from bayesimpute.table.text import quote
 
 Codes = float | str | Iterable[float | str]
@@ -76,9 +76,10 @@ def read(
             return _blank(from_arrow(parquet.read_table(path)), na)
         if suffix in LABELLED:
             return _read_labelled(path, encoding, na)
-        cells, separator = _text_cells(path, encoding) if suffix in TEXT else (_sheet_cells(path, sheet), ",")
-        frame = type_columns(_blank(locate_table(cells), na), decimal, date_format, point_is_usual=separator != ";")
-        return _blank(frame, na)
+        cells, separator = text_cells(path, encoding) if suffix in TEXT else (_sheet_cells(path, sheet), ",")
+        cells = _blank(locate_table(cells), na)
+        check_first_row(cells)
+        return _blank(type_columns(cells, decimal, date_format, point_is_usual=separator != ";"), na)
     except DataError:
         raise
     except UnicodeError as error:
@@ -88,57 +89,6 @@ def read(
         ) from error
     except Exception as error:  # Each format's library has errors of its own for a damaged file.
         raise DataError(f"{path.name!r} cannot be read as a {suffix} file: {error}") from error
-
-
-def _text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
-    import pyarrow as pa
-    from pyarrow import csv as arrow_csv
-
-    text = path.read_text(encoding or "utf-8-sig")
-    if not text.strip():
-        raise DataError(f"{path.name!r} is empty.")
-    separator, width = _layout([line for line in text[:2_000_000].split("\n", 200)[:200] if line.strip()])
-    names = [str(position) for position in range(width)]
-    uneven: list[Any] = []
-
-    def set_aside(row: Any) -> str:
-        uneven.append(row)
-        return "skip"
-
-    cells = arrow_csv.read_csv(
-        pa.BufferReader(text.encode()),
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
-        arrow_csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    ).to_pandas()
-    if len(cells) and "\n" in (swallowed := cells.iloc[-1, -1]) and not text.rstrip().endswith('"'):
-        raise DataError(f"In {path.name!r}, the quote before {swallowed[:40]!r} is never closed. Close or delete it.")
-    empty_above = int((cells.head(200) != "").any(axis=1).argmax()) if len(cells) else 0
-    for earlier, row in enumerate(uneven):
-        content = row.text.strip(f"{separator} \t")
-        title_like = width > 2 and content.count(separator) + 1 <= width / 2
-        if content and title_like and row.number - earlier - 1 <= empty_above:
-            warn(f"Skipped the text above the table: {content!r}.")
-        elif content:
-            raise DataError(
-                f"Row {row.number} of {path.name!r} has {row.actual_columns} cells where the others have {width}: "
-                f"{row.text[:80]!r}. Correct or delete it. Text that holds {separator!r} needs quotes around it."
-            )
-    return cells, separator
-
-
-def _layout(lines: list[str]) -> tuple[str, int]:
-    """The separator that splits most lines into the same number of cells, and that number."""
-    found = [(len(lines) / 2, ",", 1)]
-    for separator in "\t;,| ":
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator))
-        width, agreeing = max(widths.items(), key=lambda item: (item[1], item[0]))
-        # Spaces also occur within cells, so they are the last resort.
-        if width > 1 and (separator != " " or (width > 2 and len(found) == 1)):
-            found.append((len(lines) * agreeing / widths.total() + 0.1, separator, width))
-    return max(found, key=lambda layout: layout[0])[1:]
 
 
 def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:

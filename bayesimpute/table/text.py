@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable
 
+import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
@@ -27,8 +28,10 @@ LABELS_TO_JUDGE, MOST_STRAYS = 2000, 20
 
 
 def sample(labels: pd.Index | pd.Series) -> list[str]:
-    """Enough of the distinct labels to judge a column by, evenly spaced and without their margins."""
-    return [str(label).strip() for label in labels.array[:: 1 + len(labels) // LABELS_TO_JUDGE].tolist()]
+    """Enough of the labels to judge a column by, evenly spaced, without gaps and without their margins."""
+    places = np.flatnonzero(pd.notna(labels.array))
+    chosen = labels.array.take(places[:: 1 + len(places) // LABELS_TO_JUDGE])
+    return [str(label).strip() for label in chosen.to_numpy(object)]
 
 
 def quote(values: Iterable[object]) -> str:
