@@ -119,7 +119,7 @@ def impute(
         model = model.for_data(data, analysis=analysis, columns=columns, **structure)
         assert model.fixed is not None
         plan, table = model.fixed
-        check_run(plan, table, chains, draws or FIRST_DRAWS, count)
+        check_run(plan, table, chains, workers.cores, draws or FIRST_DRAWS, count)
         with workers.single_blas_thread():
             engine = sampler_for(plan, table, nuts=sampler == "nuts")
     else:

@@ -75,7 +75,7 @@ def test_auxiliary_columns_inform_every_gap(analysis):
     y = x + rng.normal(size=n)
     full = pd.DataFrame({"x": x, "y": y, "proxy": rng.normal(x, 0.3), "w": rng.normal(y, 0.3)})
     data = full.assign(x=full.x.mask(full.proxy > 0.7), y=full.y.mask(rng.random(n) < 0.3))
-    imp = bi.impute(data, analysis=analysis, **QUICK)
+    imp = bi.impute(data, analysis=analysis, **QUICK | {"draws": 1500})
     for name in "xy":
         gaps = data[name].isna().to_numpy()
         assert np.sqrt(np.mean((stacked(imp, name, gaps).mean(axis=0) - full[name][gaps]) ** 2)) < 0.4

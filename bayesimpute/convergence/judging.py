@@ -54,14 +54,19 @@ class Failure(NamedTuple):
 
 
 class Judgement:
-    """The numbers of an `Audit`."""
+    """The numbers of an `Audit`. Draws that end in a spare column, which it overwrites, are not copied."""
 
     def __init__(self, draws: np.ndarray, quantities: Sequence[Quantity], divergences: int = 0, thin: int = 1) -> None:
-        self.thin = thin
-        self.draws, self.quantities, self.divergences = draws, list(quantities), divergences
-        if len(quantities) > 1 and draws.shape[1] >= 4 * statistics.FEWEST_DRAWS and np.isfinite(draws).all():
-            series, leader = _slowest(draws)
-            self.draws = np.concatenate([draws, series[..., None]], axis=2)
+        self.thin, count = thin, len(quantities)
+        self.draws, self.quantities, self.divergences = draws[..., :count], list(quantities), divergences
+        if (
+            count > 1
+            and draws.shape[1] >= 4 * statistics.FEWEST_DRAWS
+            and all(np.isfinite(x).all() for x in self.draws)
+        ):
+            series, leader = _slowest(self.draws)
+            self.draws = draws if draws.shape[2] > count else np.pad(draws, ((0, 0), (0, 0), (0, 1)))
+            self.draws[..., count] = series
             self.quantities.append(Quantity("slowest", "", quantities[leader].column, True))
         self._key = np.array([quantity.key for quantity in self.quantities], bool)
 

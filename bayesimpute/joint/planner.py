@@ -123,7 +123,9 @@ class _Planner:
             shifts,
             missingness,
         )
-        return self.rows.complete(plan, {at: link.varying for at, link in self.links.items()})
+        plan = self.rows.complete(plan, {at: link.varying for at, link in self.links.items()})
+        self.builder.terms.rough.clear()  # a copy of the table, which reference cycles would keep through the run
+        return plan
 
     def _absorb_analyses(self) -> list[Predictor]:
         """Where plain analyses need no blocks of their own, drop them and return their terms."""

@@ -14,6 +14,9 @@ from bayesimpute.table.variable import Variable
 MOST_KNOTS = 11
 HANDOVER = 1.8
 TURNBULL_ROUNDS = 50
+# A column with more distinct values than this keeps one for each step of the normal score.
+MOST_EXACT_LEVELS = 5000
+FINEST_STEP = 0.001
 
 FEWEST_IN_SEGMENT = 5
 FEWEST_LEVELS_TO_INTERPOLATE = 12
@@ -33,6 +36,8 @@ def rank_margin(
 ) -> RankMargin:
     """`limits` are the bounds of the column's gaps, if it has any."""
     levels, counts = np.unique(observed, return_counts=True)
+    if len(levels) > MOST_EXACT_LEVELS and not variable.categorical:
+        levels, counts = _merged(levels, counts)
     if variable.categorical or (limits is None and len(levels) < FEWEST_LEVELS_TO_INTERPOLATE):
         reach = Reach()
     top, mass, rows = (
@@ -75,10 +80,22 @@ def rank_margin(
     return RankMargin(variable.position, curve, segments, tie_share, not reach.between, rounded, levels, counts)
 
 
+def _merged(levels: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Levels whose scores nearly coincide become their median. Ties and tails are wider apart, so they stay."""
+    up_to = np.cumsum(counts)
+    firsts = np.flatnonzero(_spread_out(_middle_scores(counts), FINEST_STEP))
+    merged = np.add.reduceat(counts, firsts)
+    return levels[np.searchsorted(up_to, np.cumsum(merged) - merged / 2)], merged
+
+
+def _middle_scores(counts: np.ndarray) -> np.ndarray:
+    return special.ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
+
+
 def score_curve(observed: np.ndarray) -> Curve:
     """From a value to its normal score, through a few dozen points, for use as a predictor."""
     levels, counts = np.unique(observed, return_counts=True)
-    scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(observed))
+    scores = _middle_scores(counts)
     kept = _spread_out(scores, 0.25)
     return Curve(levels[kept], scores[kept])
 

@@ -16,14 +16,23 @@ FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use, to run without the GIL."""
+    return _compile(function)
+
+
+def leaf_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that neither makes nor returns an array. It counts no references, which would dominate a short call."""
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # Numba notices edits to a kernel's own file only, so the folder's name covers the files that it calls.
     chosen = numba.config.CACHE_DIR
     root = chosen or platformdirs.user_cache_dir("bayesimpute")
     numba.config.CACHE_DIR = str(Path(root, _source_digest(function.__module__)))
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=FAST_MATH, no_cfunc_wrapper=True)(
-            function
-        )
+        return numba.njit(
+            cache=True, nogil=True, error_model="numpy", fastmath=FAST_MATH, no_cfunc_wrapper=True, **options
+        )(function)
     finally:
         numba.config.CACHE_DIR = chosen
 

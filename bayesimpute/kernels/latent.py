@@ -5,22 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.compiled import kernel, leaf_kernel
 from bayesimpute.kernels.latent_parameters import Parameters, describe, draw_parameters, set_weights
-from bayesimpute.kernels.margin import Margins, ScalePrior, update_margin
+from bayesimpute.kernels.margin import Margins, ScalePrior, add_segment_sums, update_margin
 from bayesimpute.kernels.numerics import (
     cholesky,
     find_segments,
     interpolate,
+    move_truncated_normal,
     solve_lower,
     solve_upper,
-    truncated_normal,
 )
-from bayesimpute.kernels.products import cross_products, multiply
+from bayesimpute.kernels.products import add_four_rows, cross_products, multiply
 from bayesimpute.kernels.trace import Recorder, record
 
-# Conditional means are computed for this many columns in one pass over the table.
-PANEL = 10
+# One pass over the table gives this many columns the part of their conditional means that the others explain.
+PANEL = 4
+# Rows are drawn in bands that fit in the cache.
+BAND = 2048
+# While the parameters move, gaps are over-relaxed too. A stronger pull would slow their squares.
+GAP_RELAXATION = -0.3
 
 
 class Lists(NamedTuple):
@@ -33,20 +37,21 @@ class Lists(NamedTuple):
 class Latents(NamedTuple):
     """The rows of each column whose latent is unknown.
 
-    `free` are gaps drawn one at a time. `pattern_rows` draw their `pattern_columns` together. Where
-    a pattern has `spare_rows`, its last rows, one for each of its columns, stand for that many rows of zeros.
-    `confined` rows lie in number `interval_of` among their column's `intervals`, each a low and a high score.
-    `tracked` rows can change segment.
+    `free`, `intervals` and `tracked` have a list for each band of each column, column after column.
+    `free` are gaps drawn one at a time. Each of the `intervals` is a low and a high score, and has a list of
+    the rows `confined` to it. `tracked` rows can change segment.
+
+    `pattern_rows` draw their `pattern_columns` together. Where a pattern has `spare_rows`, its last rows,
+    one for each of its columns, stand for that many rows of zeros.
     """
 
     free: Lists
+    intervals: Lists
+    confined: Lists
+    tracked: Lists
     pattern_columns: Lists
     pattern_rows: Lists
     spare_rows: np.ndarray
-    confined: Lists
-    interval_of: np.ndarray
-    intervals: Lists
-    tracked: Lists
 
 
 class Block(NamedTuple):
@@ -54,7 +59,8 @@ class Block(NamedTuple):
 
     Its first `static` rows never change, so their part of `gram` is computed once. Without
     `has_latents` no column has a cell or a margin to draw. `residuals` is empty unless other blocks need it.
-    `regression` and `dependence` are outputs for the trace.
+    `scratch` is as long as the table if a margin is learnt, since that needs its whole column at once, and
+    otherwise as long as a band. `regression` and `dependence` are outputs for the trace.
     """
 
     matrix: np.ndarray
@@ -103,34 +109,47 @@ def _draw_patterns(matrix: np.ndarray, precision: np.ndarray, latents: Latents, 
 
 
 @kernel
-def _draw_column(
-    latents: Latents, margins: Margins, j: int, z: np.ndarray, expected: np.ndarray, sd: float, rng: np.random.Generator
+def _draw_band(
+    block: Block, j: int, start: int, expected: np.ndarray, sd: float, learn: bool, rng: np.random.Generator
 ) -> None:
-    for i in latents.free.items[latents.free.starts[j] : latents.free.starts[j + 1]]:
-        z[i] = expected[i] + sd * rng.standard_normal()
+    """Draw column j's cells in the band from row `start`, whose conditional means are `expected`."""
+    latents, margins, first = block.latents, block.margins, np.uint64(start)
+    z = block.matrix[j - len(margins.segments)]
+    at = j * ((len(z) + BAND - 1) // BAND) + start // BAND
+    relaxation = GAP_RELAXATION * learn
+    spread = sd * math.sqrt(1 - relaxation**2)
+    for i in _list(latents.free, at):
+        mean = expected[i - first]
+        z[i] = mean + relaxation * (z[i] - mean) + spread * rng.standard_normal()
 
-    scores, knots = (
-        margins.knot_scores[j, : margins.segments[j] + 1],
-        margins.knot_latents[j, : margins.segments[j] + 1],
-    )
-    intervals = latents.intervals.items[latents.intervals.starts[j] : latents.intervals.starts[j + 1]]
-    limits = np.empty(len(intervals))
-    interpolate(intervals, scores, knots, limits)
-    for at in range(latents.confined.starts[j], latents.confined.starts[j + 1]):
-        i, k = latents.confined.items[at], 2 * latents.interval_of[at]
-        mean = expected[i]
-        z[i] = mean + sd * truncated_normal((limits[k] - mean) / sd, (limits[k + 1] - mean) / sd, rng)
+    size, scale = margins.segments[j] + 1, 1 / sd
+    knots, intervals = margins.knot_latents[j, :size], _list(latents.intervals, at)
+    if len(intervals):
+        limits = np.empty(len(intervals))
+        interpolate(intervals, margins.knot_scores[j, :size], knots, limits)
+        for k in range(len(limits) // 2):
+            low, high = limits[2 * k], limits[2 * k + 1]
+            for i in _list(latents.confined, latents.intervals.starts[at] // 2 + k):
+                mean = expected[i - first]
+                moved = move_truncated_normal((z[i] - mean) * scale, (low - mean) * scale, (high - mean) * scale, rng)
+                z[i] = mean + sd * moved
 
-    tracked = latents.tracked.items[latents.tracked.starts[j] : latents.tracked.starts[j + 1]]
-    places, found = np.empty(len(tracked)), np.empty(len(tracked))
-    for at in range(len(tracked)):
-        places[at] = z[tracked[at]]
-    find_segments(places, knots, found)
-    for at in range(len(tracked)):
-        margins.segment[j, tracked[at]] = found[at]
+    tracked = _list(latents.tracked, at)
+    if len(tracked):
+        places, found = np.empty(len(tracked)), np.empty(len(tracked))
+        for k in range(len(tracked)):
+            places[k] = z[tracked[k]]
+        find_segments(places, knots, found)
+        for k in range(len(tracked)):
+            margins.segment[j, tracked[k]] = found[k]
 
 
 @kernel
+def _list(lists: Lists, k: int) -> np.ndarray:
+    return lists.items[lists.starts[k] : lists.starts[k + 1]]
+
+
+@leaf_kernel
 def _scale_prior(parameters: Parameters, j: int, concentration: np.ndarray) -> ScalePrior:
     """The priors and the Jacobian of dividing column j's latent by c."""
     p, d = parameters.weights.shape
@@ -147,7 +166,7 @@ def _scale_prior(parameters: Parameters, j: int, concentration: np.ndarray) -> S
     return ScalePrior(power, grow, shrink)
 
 
-@kernel
+@leaf_kernel
 def _rescale(parameters: Parameters, j: int, c: float) -> None:
     p, d = parameters.weights.shape
     parameters.mean[j] /= c
@@ -159,15 +178,50 @@ def _rescale(parameters: Parameters, j: int, c: float) -> None:
 
 
 @kernel
+def _draw_columns(block: Block, precision: np.ndarray, learn: bool, rng: np.random.Generator) -> None:
+    """Draw each column's cells, and then its margin, given the other columns."""
+    matrix, margins, scratch = block.matrix, block.margins, block.scratch
+    (p, d), rows, span = precision.shape, matrix.shape[1], scratch.shape[1]
+    # A column's conditional mean is `inside` times its own panel, plus `outside` times all the rest.
+    inside, outside = np.zeros((p, d)), np.empty((p, d))
+    for j in range(p):
+        for k in range(d):
+            outside[j, k] = -precision[j, k] / precision[j, d - p + j]
+        for k in range(d - p + j - j % PANEL, min(d - p + j - j % PANEL + PANEL, d)):
+            inside[j, k], outside[j, k] = outside[j, k] * (k != d - p + j), 0.0
+
+    for low in range(0, rows, span):
+        high = min(low + span, rows)
+        for j in range(p):
+            own, place = d - p + j, j % PANEL
+            if place == 0:
+                multiply(outside[j : j + PANEL], matrix, low, high - low, scratch)
+            z, learns = matrix[own], learn and margins.learnt[j, 0] < margins.learnt[j, 1]
+            sums = np.zeros((margins.segments[j] + 1, 8))
+            for start in range(low, high, BAND):
+                expected = scratch[place, start - low : min(start + BAND, high) - low]
+                add_four_rows(inside[j], matrix, own - place, start, expected)
+                _draw_band(block, j, start, expected, 1 / math.sqrt(precision[j, own]), learn, rng)
+                if learns:
+                    add_segment_sums(margins.segment[j, start:], z[start:], expected, sums)
+            if learns:
+                prior = _scale_prior(block.parameters, j, margins.concentration[j])
+                c = update_margin(margins, j, z, sums, precision[j, own], prior, rng)
+                _rescale(block.parameters, j, c)
+                for later in range(j + 1, p):
+                    inside[later, own] *= c
+                    outside[later, own] *= c
+
+
+@kernel
 def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng: np.random.Generator) -> None:
     """Sweep once for each row of `trace` and record it there, or once unrecorded if `trace` is empty.
 
     With `learn` false the parameters and margins stay as they are, and only latent cells are drawn.
     """
-    matrix, parameters, margins = block.matrix, block.parameters, block.margins
-    (p, d), rows = parameters.weights.shape, matrix.shape[1]
-    expected, mixture = block.scratch[-1], np.empty(PANEL)
-    precision, scales, turned = np.empty((p, d)), np.ones(p), np.empty((p, p))
+    matrix, parameters = block.matrix, block.parameters
+    p, d = parameters.weights.shape
+    precision, turned = np.empty((p, d)), np.empty((p, p))
     for draw in range(max(1, len(trace))):
         if learn:
             cross_products(matrix, block.static, block.gram)
@@ -176,39 +230,13 @@ def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng:
         for a in range(p):
             for b in range(p):
                 turned[a, b] = parameters.weights[b, d - p + a]
-        np.dot(turned, parameters.weights, precision)
+        multiply(turned, parameters.weights, np.int64(0), d, precision)
         _draw_patterns(matrix, precision, block.latents, rng)
-
-        for first in range(0, p if block.has_latents else 0, PANEL):
-            last = min(first + PANEL, p)
-            panel = block.scratch[: last - first]
-            multiply(precision[first:last], matrix, panel)
-            for j in range(first, last):
-                # Each row of the panel holds its column's derivative until the column is drawn, and then its change.
-                z, own, change = matrix[d - p + j], precision[j, d - p + j], panel[j - first]
-                for k in range(first, j):
-                    mixture[k - first] = precision[j, d - p + k] / own
-                mixture[j - first] = 1 / own
-                np.dot(mixture[: j - first + 1], panel[: j - first + 1], expected)
-                for i in range(rows):
-                    change[i] = z[i]
-                    expected[i] = z[i] - expected[i]
-                _draw_column(block.latents, margins, j, z, expected, 1 / math.sqrt(own), rng)
-                if learn and margins.learnt[j, 0] < margins.learnt[j, 1]:
-                    prior = _scale_prior(parameters, j, margins.concentration[j])
-                    scales[j] = update_margin(margins, j, z, expected, own, prior, rng)
-                    _rescale(parameters, j, scales[j])
-                for i in range(rows if j + 1 < last else 0):
-                    change[i] = z[i] - change[i]
-
-        for j in range(p):
-            if scales[j] != 1:
-                z, shrink = matrix[d - p + j], 1 / scales[j]
-                for i in range(rows):
-                    z[i] *= shrink
+        if block.has_latents:
+            _draw_columns(block, precision, learn, rng)
         set_weights(parameters)
         describe(parameters.weights, block.regression, block.dependence)
         if len(trace):
             record(recorder, trace[draw])
     if len(block.residuals):
-        multiply(parameters.weights, matrix, block.residuals)
+        multiply(parameters.weights, matrix, np.int64(0), matrix.shape[1], block.residuals)

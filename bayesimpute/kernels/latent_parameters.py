@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.compiled import kernel, leaf_kernel
 from bayesimpute.kernels.numerics import cholesky, multiply_upper, solve_lower, solve_upper
 
 # Over-relaxed draws (Adler 1981) cancel some of the autocorrelation that imputing the gaps creates.
 RELAXATION = -0.5
+# Equations share a factorisation while their priors differ by less than this share of its smallest pivot.
+SLACK = 0.1
 
 
 class Parameters(NamedTuple):
@@ -36,10 +38,9 @@ class Parameters(NamedTuple):
     sigma_squares: np.ndarray
 
 
-@kernel
+@leaf_kernel
 def _relax(factor: np.ndarray, shift: np.ndarray, x: np.ndarray, size: int, rng: np.random.Generator) -> None:
-    """Move `x` within Normal(A⁻¹shift, A⁻¹), where `factor` holds A. Overwrites all three."""
-    cholesky(factor, size)
+    """Move `x` within Normal(A⁻¹shift, A⁻¹), where `factor` is A's Cholesky factor. Overwrites `shift` and `x`."""
     solve_lower(factor, shift, size)
     multiply_upper(factor, x, size)
     for k in range(size):
@@ -47,7 +48,7 @@ def _relax(factor: np.ndarray, shift: np.ndarray, x: np.ndarray, size: int, rng:
     solve_upper(factor, x, size)
 
 
-@kernel
+@leaf_kernel
 def set_weights(parameters: Parameters) -> None:
     p, d = parameters.weights.shape
     for j in range(p):
@@ -59,6 +60,59 @@ def set_weights(parameters: Parameters) -> None:
         for k in range(j + 1):
             intercept -= weights[d - p + k] * parameters.mean[k]
         weights[0] = intercept
+
+
+@leaf_kernel
+def _factorise(centred: np.ndarray, ridge: np.ndarray, size: int, factor: np.ndarray) -> None:
+    for a in range(size):
+        for b in range(a + 1):
+            factor[a, b] = centred[a, b]
+        factor[a, a] += ridge[a]
+    cholesky(factor, size)
+
+
+@kernel
+def _room(parameters: Parameters, centred: np.ndarray, factor: np.ndarray) -> float:
+    """How much ridge can be added to any of the equations without slowing its coefficients."""
+    p, d = parameters.weights.shape
+    least = np.full(d - 2, np.inf)
+    for j in range(p):
+        for a in range(d - p + j - 1):
+            least[a] = min(least[a], parameters.penalty[j, a + 1] * parameters.sigma[j] ** 2)
+    _factorise(centred, least, d - 2, factor)
+    pivot = np.inf
+    for a in range(d - 2):
+        pivot = min(pivot, factor[a, a] ** 2)
+    return SLACK * pivot
+
+
+@kernel
+def draw_coefficients(parameters: Parameters, centred: np.ndarray, room: float, rng: np.random.Generator) -> None:
+    """Overwrite the coefficients, given the lower triangle of the cross-products of (x[1:], z − mean).
+
+    Each equation's cross-products are a corner of the next one's, and only their priors differ. So one
+    factorisation with a larger ridge serves many equations, at a cost of p³ instead of p⁴. An equation
+    cancels its excess ridge D, which is at most `room`, through an auxiliary draw from Normal(D b, D).
+    """
+    p, d = parameters.weights.shape
+    factor, ridge, shift, scaled = np.empty((d, d)), np.full(d, -1.0), np.empty(d), np.empty(d)
+    for j in range(p - 1, -1, -1):
+        size, sigma = d - p + j - 1, parameters.sigma[j]
+        coefficients, penalty = parameters.coefficients[j, 1:], parameters.penalty[j, 1:]
+        fits = True
+        for a in range(size):
+            fits &= 0 <= ridge[a] - penalty[a] * sigma**2 <= room
+        if not fits:
+            for a in range(size):
+                ridge[a] = penalty[a] * sigma**2 + room / 2
+            _factorise(centred, ridge, size, factor)
+        for a in range(size):
+            excess = max(ridge[a] - penalty[a] * sigma**2, 0.0)
+            scaled[a] = coefficients[a] / sigma
+            shift[a] = centred[size, a] / sigma + excess * scaled[a] + math.sqrt(excess) * rng.standard_normal()
+        _relax(factor, shift, scaled, size, rng)
+        for a in range(size):
+            coefficients[a] = scaled[a] * sigma
 
 
 @kernel
@@ -86,13 +140,7 @@ def draw_parameters(parameters: Parameters, gram: np.ndarray, rng: np.random.Gen
                 squares += 2 * coefficients[a] * cross
             chi_square = 2 * rng.standard_gamma((rows + parameters.sigma_df[j]) / 2)
             parameters.sigma[j] = math.sqrt((max(squares, 0.0) + parameters.sigma_squares[j]) / chi_square)
-        precision = 1 / parameters.sigma[j] ** 2
-        for a in range(size):
-            for b in range(a + 1):
-                factor[a, b] = centred[a, b] * precision
-            factor[a, a] += parameters.penalty[j, a + 1]
-            shift[a] = centred[size, a] * precision
-        _relax(factor, shift, coefficients, size, rng)
+    draw_coefficients(parameters, centred, _room(parameters, centred, factor) if p > 2 else 0.0, rng)
 
     set_weights(parameters)
     weights = parameters.weights
@@ -110,6 +158,7 @@ def draw_parameters(parameters: Parameters, gram: np.ndarray, rng: np.random.Gen
             shift[a] += own[a] * total
             for b in range(a + 1):
                 factor[a, b] += rows * own[a] * own[b]
+    cholesky(factor, p)
     _relax(factor, shift, parameters.mean, p, rng)
     set_weights(parameters)
 

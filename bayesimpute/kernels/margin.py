@@ -1,7 +1,7 @@
 """Update the learnt margin of one column of a latent normal block.
 
 The latent is z = h(u), with h piecewise linear: on segment k, z = intercepts[k] · slopes + slopes[k] u.
-The model fixes c = shares · slopes at 1. The update frees c and the caller divides it out again, which
+The model fixes c = shares · slopes at 1. The update frees c and then divides it out again, which
 moves the column's scale far faster than updating it given z would (Liu and Wu 1999).
 """
 
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.compiled import kernel, leaf_kernel
 from bayesimpute.kernels.numerics import cholesky, multiply_upper, solve_lower, solve_upper
+from bayesimpute.kernels.vectors import add_tuple
 
 
 class ScalePrior(NamedTuple):
@@ -32,7 +33,7 @@ class SlopeDensity(NamedTuple):
     scale: ScalePrior
 
 
-@kernel
+@leaf_kernel
 def _log_density(density: SlopeDensity, s: np.ndarray) -> float:
     total, c = 0.0, 0.0
     for k in range(len(density.linear)):
@@ -113,31 +114,32 @@ class Margins(NamedTuple):
     segment: np.ndarray
 
 
+@leaf_kernel
+def add_segment_sums(segment: np.ndarray, z: np.ndarray, expected: np.ndarray, sums: np.ndarray) -> None:
+    """Add the rows of `expected` to each segment's sums of z, its mean, z², z times its mean, and 1."""
+    for i in range(len(expected)):
+        k, value, mean = segment[i], z[i], expected[i]
+        add_tuple(sums, sums.shape[1] * k, (value, mean, value * value, mean * value))
+        sums[k, 4] += 1
+
+
 @kernel
 def update_margin(
     margins: Margins,
     j: int,
     z: np.ndarray,
-    expected: np.ndarray,
+    sums: np.ndarray,
     precision: float,
     scale: ScalePrior,
     rng: np.random.Generator,
 ) -> float:
     """Redraw column j's slopes given z ~ Normal(expected, 1 / precision), holding each row's u.
 
-    Overwrites `z` and the column's slopes and knots. Returns c, by which the caller must divide `z`.
+    `sums` come from `add_segment_sums`. Overwrites `z` and the column's slopes and knots, all divided by c,
+    and returns c.
     """
     count, first, last = margins.segments[j], margins.learnt[j, 0], margins.learnt[j, 1]
     intercepts, slopes, segment = margins.intercepts[j], margins.slopes[j], margins.segment[j]
-    sums = np.zeros((count + 1, 8))
-    for i in range(len(z)):
-        k, value, mean = segment[i], z[i], expected[i]
-        sums[k, 0] += 1
-        sums[k, 1] += value
-        sums[k, 2] += value * value
-        sums[k, 3] += mean
-        sums[k, 4] += mean * value
-
     size = last - first
     work = np.zeros((7, count + 1))
     linear, counts, shares, free, offset, stretch, row = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
@@ -151,8 +153,8 @@ def update_margin(
             else:
                 fixed += intercepts[k, a]
         stretch[k] = 1 / slopes[k]
-        n, sum_mean = sums[k, 0], sums[k, 3]
-        sum_u = (sums[k, 1] - n * offset[k]) * stretch[k]
+        n, sum_mean = sums[k, 4], sums[k, 1]
+        sum_u = (sums[k, 0] - n * offset[k]) * stretch[k]
         is_free = first <= k < last
         unexplained = sum_mean - n * fixed - (0.0 if is_free else sum_u)
         for a in range(size):
@@ -164,9 +166,9 @@ def update_margin(
             for a in range(size):
                 quadratic[a, own] += precision * sum_u * row[a]
                 quadratic[own, a] += precision * sum_u * row[a]
-            squares = sums[k, 2] - 2 * offset[k] * sums[k, 1] + n * offset[k] * offset[k]
+            squares = sums[k, 2] - 2 * offset[k] * sums[k, 0] + n * offset[k] * offset[k]
             quadratic[own, own] += precision * squares * stretch[k] * stretch[k]
-            linear[own] += precision * ((sums[k, 4] - offset[k] * sum_mean) * stretch[k] - fixed * sum_u)
+            linear[own] += precision * ((sums[k, 3] - offset[k] * sum_mean) * stretch[k] - fixed * sum_u)
             counts[own] = n + margins.concentration[j, k] - 1
             shares[own], free[own] = margins.shares[j, k], slopes[k]
     draw_slopes(SlopeDensity(quadratic, linear[:size], counts, shares, scale), free[:size], rng)
@@ -181,6 +183,9 @@ def update_margin(
         for a in range(count):
             offset[k] += intercepts[k, a] * slopes[a]
     stretch[count] = 1.0
+    for k in range(count + 1):
+        offset[k] /= c
+        stretch[k] /= c
     for i in range(len(z)):
         z[i] = offset[segment[i]] + stretch[segment[i]] * z[i]
 

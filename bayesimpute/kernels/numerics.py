@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.compiled import leaf_kernel
 
 
-@kernel
+@leaf_kernel
 def find_segments(x: np.ndarray, knots: np.ndarray, out: np.ndarray) -> None:
     """Overwrite `out` with each k for which knots[k] <= x < knots[k + 1]; the end segments reach outward.
 
@@ -23,7 +23,7 @@ def find_segments(x: np.ndarray, knots: np.ndarray, out: np.ndarray) -> None:
         size -= half
 
 
-@kernel
+@leaf_kernel
 def interpolate(x: np.ndarray, xs: np.ndarray, ys: np.ndarray, out: np.ndarray) -> None:
     """Overwrite `out` with a piecewise linear function that is constant beyond its ends."""
     find_segments(x, xs, out)
@@ -33,7 +33,7 @@ def interpolate(x: np.ndarray, xs: np.ndarray, ys: np.ndarray, out: np.ndarray) 
         out[i] = ys[after] if x[i] >= xs[after] else ys[k] if x[i] < xs[k] else between
 
 
-@kernel
+@leaf_kernel
 def cholesky(a: np.ndarray, size: int) -> None:
     """Overwrite the lower triangle of `a[:size, :size]` with its Cholesky factor."""
     for j in range(size):
@@ -50,7 +50,7 @@ def cholesky(a: np.ndarray, size: int) -> None:
             a[i, j] = entry * scale
 
 
-@kernel
+@leaf_kernel
 def solve_lower(factor: np.ndarray, x: np.ndarray, size: int) -> None:
     """Overwrite `x` with L⁻¹x."""
     for i in range(size):
@@ -60,7 +60,7 @@ def solve_lower(factor: np.ndarray, x: np.ndarray, size: int) -> None:
         x[i] = entry / factor[i, i]
 
 
-@kernel
+@leaf_kernel
 def solve_upper(factor: np.ndarray, x: np.ndarray, size: int) -> None:
     """Overwrite `x` with L⁻ᵀx."""
     for i in range(size - 1, -1, -1):
@@ -70,7 +70,7 @@ def solve_upper(factor: np.ndarray, x: np.ndarray, size: int) -> None:
             x[k] -= factor[i, k] * entry
 
 
-@kernel
+@leaf_kernel
 def multiply_upper(factor: np.ndarray, x: np.ndarray, size: int) -> None:
     """Overwrite `x` with Lᵀx."""
     for i in range(size):
@@ -80,29 +80,20 @@ def multiply_upper(factor: np.ndarray, x: np.ndarray, size: int) -> None:
         x[i] = factor[i, i] * entry
 
 
-@kernel
-def truncated_normal(low: float, high: float, rng: np.random.Generator) -> float:
-    """A standard normal draw between the limits, by rejection from whichever envelope fits (Robert 1995)."""
-    sign = 1.0
-    if low + high < 0:
-        low, high, sign = -high, -low, -1.0
-    if not low < high:
-        return sign * low
-    peak = max(low, 0.0)
-    if high * high - peak * peak < 3:
-        while True:
-            x = low + (high - low) * rng.random()
-            if 2 * rng.standard_exponential() > x * x - peak * peak:
-                return sign * x
-    if low < 0.5:
-        while True:
-            x = rng.standard_normal()
-            if low >= 0:
-                x = abs(x)
-            if low <= x <= high:
-                return sign * x
-    rate = (low + math.sqrt(low * low + 4)) / 2
-    while True:
-        x = low + rng.standard_exponential() / rate
-        if x <= high and 2 * rng.standard_exponential() > (x - rate) * (x - rate):
-            return sign * x
+@leaf_kernel
+def move_truncated_normal(x: float, low: float, high: float, rng: np.random.Generator) -> float:
+    """A step from `x` that keeps the standard normal distribution between the limits.
+
+    A wide interval takes a plain draw if that falls inside. Otherwise the step is along a slice under the
+    density (Damien and Walker 2001): to the mirror image of `x`, which in a far tail is a fresh draw, or
+    anywhere in a narrow interval. It costs a third as much as an independent draw by rejection.
+    """
+    wide = high - low > 2
+    if wide:
+        fresh = rng.standard_normal()
+        if (low <= fresh) & (fresh <= high):
+            return fresh
+    x = min(max(x, low), high)
+    reach = math.sqrt(x * x + 2 * rng.standard_exponential())
+    low, high = max(low, -reach), min(high, reach)
+    return low + high - x if wide else low + (high - low) * rng.random()

@@ -5,20 +5,18 @@ For these shapes a BLAS matrix product spends as long copying its operands as mu
 
 import numpy as np
 
-from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.compiled import leaf_kernel
 
 # Columns handled at a time, so that the pieces of every row stay in cache.
 CHUNK = 1024
-MOST_ROWS = 128
+
+Four = tuple[float, float, float, float]
 
 
-@kernel
+@leaf_kernel
 def cross_products(matrix: np.ndarray, first: int, gram: np.ndarray) -> None:
     """Overwrite the lower triangle of `gram[first:]` with that of matrix @ matrixᵀ."""
     d, n = matrix.shape
-    if d > MOST_ROWS:
-        np.dot(matrix[first:], matrix.T, gram[first:])
-        return
     for a in range(first, d):
         for b in range(d):
             gram[a, b] = 0.0
@@ -39,11 +37,61 @@ def cross_products(matrix: np.ndarray, first: int, gram: np.ndarray) -> None:
                         gram[a + row, b + k] += sums[row][k]
 
 
-@kernel
-def multiply(weights: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
-    """Overwrite `out` with weights @ matrix."""
-    if len(weights) > 2:
-        np.dot(weights, matrix, out)
-    else:
+@leaf_kernel
+def _four_weights(weights: np.ndarray, first: int) -> Four:
+    d = len(weights)
+    return (
+        weights[first],
+        weights[first + 1] if first + 1 < d else 0.0,
+        weights[first + 2] if first + 2 < d else 0.0,
+        weights[first + 3] if first + 3 < d else 0.0,
+    )
+
+
+@leaf_kernel
+def _four_rows(first: int, count: int) -> tuple[np.uint64, ...]:
+    """The last row repeats where there are fewer. Unsigned indices need no test for wrapping around."""
+    a, b, c = min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
+    return np.uint64(first), np.uint64(a), np.uint64(b), np.uint64(c)
+
+
+@leaf_kernel
+def _dot(w: Four, x: Four) -> float:
+    return w[0] * x[0] + w[1] * x[1] + w[2] * x[2] + w[3] * x[3]
+
+
+@leaf_kernel
+def add_four_rows(weights: np.ndarray, matrix: np.ndarray, first: int, start: int, out: np.ndarray) -> None:
+    """Add weights[first:first + 4] @ matrix[first:first + 4, start:start + len(out)] to `out`."""
+    w, (a, b, c, d) = _four_weights(weights, first), _four_rows(first, len(matrix))
+    for i in range(len(out)):
+        at = np.uint64(start + i)
+        out[i] += _dot(w, (matrix[a, at], matrix[b, at], matrix[c, at], matrix[d, at]))
+
+
+@leaf_kernel
+def multiply(weights: np.ndarray, matrix: np.ndarray, start: int, count: int, out: np.ndarray) -> None:
+    """Overwrite the first `count` columns of `out` with weights @ matrix[:, start:start + count]."""
+    in_fours = len(weights) - len(weights) % 4
+    for low in range(0, count, CHUNK // 2):
+        high = min(low + CHUNK // 2, count)
         for j in range(len(weights)):
-            np.dot(weights[j], matrix, out[j])
+            piece = out[j, low:high]
+            for i in range(len(piece)):
+                piece[i] = 0.0
+        for j in range(0, in_fours, 4):
+            o0, o1, o2, o3 = out[j, low:high], out[j + 1, low:high], out[j + 2, low:high], out[j + 3, low:high]
+            for first in range(0, len(matrix), 4):
+                a, b, c, d = _four_rows(first, len(matrix))
+                w0, w1 = _four_weights(weights[j], first), _four_weights(weights[j + 1], first)
+                w2, w3 = _four_weights(weights[j + 2], first), _four_weights(weights[j + 3], first)
+                for i in range(high - low):
+                    at = np.uint64(start + low + i)
+                    x = matrix[a, at], matrix[b, at], matrix[c, at], matrix[d, at]
+                    o0[i] += _dot(w0, x)
+                    o1[i] += _dot(w1, x)
+                    o2[i] += _dot(w2, x)
+                    o3[i] += _dot(w3, x)
+        for j in range(in_fours, len(weights)):
+            for first in range(0, len(matrix), 4):
+                add_four_rows(weights[j], matrix, first, start + low, out[j, low:high])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.compiled import leaf_kernel
 
 
 class Recorder(NamedTuple):
@@ -22,7 +22,7 @@ class Recorder(NamedTuple):
     rows: np.ndarray
 
 
-@kernel
+@leaf_kernel
 def record(recorder: Recorder, draw: np.ndarray) -> None:
     """Overwrite `draw`."""
     kept = len(recorder.chosen)

@@ -28,6 +28,9 @@ class Chain(Protocol):
     def fills(self, wanted: set[int] | None) -> Fills:
         """A snapshot's fills alone. Those of columns that are not `wanted` may be left out."""
 
+    def rest(self) -> None:
+        """Free what memory can be rebuilt. The chain will not be used for a while."""
+
     def copy(self) -> Self: ...
 
 

@@ -4,8 +4,6 @@ A sweep updates each block's parameters and the gaps that only it depends on. Th
 the gaps that later blocks read, and draws those that nothing depends on.
 """
 
-import copy
-
 import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
@@ -14,20 +12,18 @@ from bayesimpute.joint.blocks import Plan, inputs
 from bayesimpute.joint.expression import Expr, columns_read, evaluate, log, substitute, total, where
 from bayesimpute.kernels import interpreter, trace
 from bayesimpute.sampling.assembler import Assembler
-from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
-from bayesimpute.sampling.chain import Snapshot
+from bayesimpute.sampling.block_sampler import BlockSampler, Reaction, Readers
 from bayesimpute.sampling.cluster_columns import ClusterColumn, working_table
 from bayesimpute.sampling.effect_samplers import WithEffects, block_sampler
-from bayesimpute.sampling.finishing import finish, shifted
+from bayesimpute.sampling.gibbs_chain import GibbsChain
 from bayesimpute.sampling.latent_layout import lists
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.lattice import Latents, add_lattice_move
-from bayesimpute.sampling.regression_sampler import RegressionSampler
 from bayesimpute.sampling.roles import assign_roles, is_read_linearly, multiplied
 from bayesimpute.sampling.selection_sampler import SelectionSampler
 from bayesimpute.sampling.workspace import State, Workspace
 from bayesimpute.table.identities import deduced
-from bayesimpute.table.table import Fills, Table
+from bayesimpute.table.table import Table
 
 STARTING_TRIES = 500
 
@@ -53,6 +49,7 @@ class Gibbs:
         ]
         # An answer to a question shows that the question applied.
         self._answered = {when: self.workspace.slot(~table.missing[at]) for at, when in plan.conditions.items()}
+        self._gap_rows = lists([np.flatnonzero(block.roles[j].gaps) for block, j in self.gap_columns])
         self.cluster_columns = self._cluster_columns()
         self.warm_up_sweeps *= 3 if plan.factors else 1
         self.moves, self.refresh = self._assemble_moves(), self._assemble_refresh()
@@ -65,7 +62,18 @@ class Gibbs:
                 Quantity(name, str(block.names[j]), block.names[j], True) for name in ("gap_mean", "gap_sd")
             ]
 
-    def new_chain(self, rng: np.random.Generator) -> "GibbsChain":
+    @property
+    def lone_block(self) -> LatentSampler | None:
+        """The latent normal block, if the model needs nothing else. Its kernel then runs many sweeps in one call."""
+        alone = len(self.blocks) == 1 and self.moves is None and not self.plan.factors
+        return self.blocks[0] if alone and isinstance(self.blocks[0], LatentSampler) else None
+
+    def recorder(self, state: State) -> trace.Recorder:
+        slots = np.array([block.latent(j).value for block, j in self.gap_columns], np.uint32)
+        recorded = lists([block.recorded for block in self.blocks]).items
+        return trace.Recorder(state.cells, state.numbers, recorded, slots, *self._gap_rows)
+
+    def new_chain(self, rng: np.random.Generator) -> GibbsChain:
         """Gaps start at observed values, redrawn in any row where a term or a skip condition rules them out."""
         state = self.workspace.new_state(rng)
         rows = np.ones(self.table.rows, bool)
@@ -84,10 +92,10 @@ class Gibbs:
 
     def recompute(self, state: State) -> None:
         """Values and terms, after the latents were set from outside."""
-        _run(self.refresh, state)
+        state.run(self.refresh)
         for column in self.cluster_columns.values():
             column.spread(state)
-            _run(self.refresh, state)
+            state.run(self.refresh)
 
     def report(self, draws: np.ndarray) -> None:
         first = 0
@@ -173,104 +181,3 @@ class Gibbs:
         return [
             owner for position, owner in shared.items() if position in curved and owner[0] not in self.cluster_columns
         ]
-
-
-class GibbsChain:
-    divergences = 0
-
-    def __init__(self, sampler: Gibbs, state: State) -> None:
-        self.sampler, self.state, self._warmed = sampler, state, 0
-        gaps = lists([np.flatnonzero(block.roles[j].gaps) for block, j in sampler.gap_columns])
-        slots = np.array([block.latent(j).value for block, j in sampler.gap_columns], np.uint32)
-        recorded = lists([block.recorded for block in sampler.blocks]).items
-        self._recorder = trace.Recorder(state.cells, state.numbers, recorded, slots, *gaps)
-        self._updates = [block.bind(state) for block in sampler.blocks]
-        self._whole_sweeps = None
-        if (
-            len(sampler.blocks) == 1
-            and isinstance(only := sampler.blocks[0], LatentSampler)
-            and sampler.moves is None
-            and not sampler.plan.factors
-        ):
-            self._whole_sweeps = only.sweeper(state, self._recorder)
-
-    def sweep(self, learn: bool = True, warming_up: bool = False) -> None:
-        """With `learn` false, only the latent cells are drawn."""
-        for update in self._updates:
-            update(learn, self._warmed if warming_up else None)
-        for column in self.sampler.cluster_columns.values():
-            column.move(self.state, learn)
-        _run(self.sampler.moves, self.state)
-        self._warmed += warming_up
-
-    def warm_up(self, sweeps: int) -> None:
-        if self._whole_sweeps:
-            if not self._warmed:
-                self.sweep(warming_up=True)  # carries the dispersed gaps into the parameters
-            self.advance(sweeps)
-            return
-        for _ in range(sweeps):
-            self.sweep(warming_up=True)
-
-    def advance(self, sweeps: int) -> np.ndarray:
-        draws = np.empty((sweeps, len(self.sampler.quantities)))
-        if self._whole_sweeps and sweeps:
-            self._whole_sweeps(draws, self.state.rng)
-            return draws
-        for draw in draws if self._updates or self.sampler.moves else ():
-            self.sweep()
-            self.record(draw)
-        return draws
-
-    def record(self, draw: np.ndarray) -> None:
-        trace.record(self._recorder, draw)
-
-    def snapshot(self) -> Snapshot:
-        fills, blocks = self.fills(None), self.sampler.blocks
-        return Snapshot(
-            fills, {name: value for block in blocks for name, value in block.parameters(self.state).items()}
-        )
-
-    def fills(self, wanted: set[int] | None) -> Fills:
-        if self._whole_sweeps and any(isinstance(b, LatentSampler) and b.compressible for b in self.sampler.blocks):
-            self.sweep(learn=False)  # compressed sweeps leave the real gaps behind
-        sampler, drawn = self.sampler, {}
-        if sampler.plan.rule_order or sampler.plan.shifts or sampler.source.identities:
-            wanted = None  # these read other columns
-        for block, j in sampler.gap_columns:
-            position = block.block.margins[j].position
-            if wanted is not None and position not in wanted:
-                continue
-            gaps = block.roles[j].gaps[sampler.table.missing[position]]
-            drawn[position] = np.full(len(gaps), np.nan)
-            drawn[position][gaps] = block.imputations(self.state, j)
-        for position in sampler.plan.clusters.constant if sampler.plan.clusters else ():
-            cell = sampler.workspace.columns.get(position)
-            values = sampler.table.values[position] if cell is None else self.state.cells[cell.value]
-            drawn[position] = values[sampler.source.missing[position]]
-        drawn = shifted(sampler.plan.shifts, sampler.source, drawn, self.state.rng)
-        return finish(sampler.plan, sampler.source, drawn)
-
-    def copy(self) -> "GibbsChain":
-        return GibbsChain(self.sampler, copy.deepcopy(self.state))
-
-    def point(self) -> Point:
-        parts = [part(self.state) for block in self.sampler.blocks for part in (block.parameters, block.cells)]
-        return {name: value for part in parts for name, value in part.items() if value.size}
-
-    def tuning(self) -> Point:
-        return {name: view for block in self.sampler.blocks for name, view in block.tuning(self.state).items()}
-
-    def set_point(self, point: Point) -> None:
-        """Cells that `point` leaves out keep their values."""
-        for block in self.sampler.blocks:
-            block.set_point(self.state, point)
-        self.sampler.recompute(self.state)
-        for block, update in zip(self.sampler.blocks, self._updates, strict=True):
-            if isinstance(block, RegressionSampler):
-                update(False, None)  # its next step relies on the linear predictors
-
-
-def _run(program: interpreter.Program | None, state: State) -> None:
-    if program is not None:
-        interpreter.run(program, state.cells, state.numbers, state.rng)

@@ -99,7 +99,7 @@ class _Builder:
             slopes = slopes[slice(*segments.learnt)].set(shares / segments.shares[segments.is_learnt])
         intercepts = segments.intercepts @ slopes
 
-        scores, segment = pt.as_tensor(cells.scores), segments.of(cells.scores)
+        scores, segment = pt.as_tensor(cells.scores()), segments.of(cells.scores())
         if len(cells.tied):
             scores = scores[cells.tied].set(self._cells(name, "tied", cells.tied, cells.tied_limits))
         latents = intercepts[segment] + slopes[segment] * scores

@@ -68,5 +68,9 @@ class GroupedChain:
     def fills(self, wanted: set[int] | None) -> Fills:
         return self.snapshot().fills
 
+    def rest(self) -> None:
+        for chain in self.chains:
+            chain.rest()
+
     def copy(self) -> "GroupedChain":
         return GroupedChain(self.sampler, [chain.copy() for chain in self.chains], deepcopy(self.rng))

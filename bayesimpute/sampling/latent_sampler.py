@@ -36,6 +36,7 @@ from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import Slots, State, Workspace
 
 MOST_CORRELATIONS = 10_000
+MOST_STARTING_VALUES = 10_000
 
 
 class LatentSampler(BlockSampler[LatentBlock]):
@@ -59,12 +60,12 @@ class LatentSampler(BlockSampler[LatentBlock]):
         self._knots = workspace.numbers(_padded(self._first_knots))
 
         self.columns = [ColumnCells(margin, self.table) for margin in block.margins]
-        self._segment = np.empty((p, self.table.rows), np.uint8)
+        self._segment = np.zeros((p, self.table.rows), np.uint8)
         for j, (cells, segments) in enumerate(zip(self.columns, self.segments, strict=True)):
-            missing = self.table.missing[block.margins[j].position]
-            self._segment[j] = np.where(missing, segments.count, segments.of(cells.scores))
-            shift = self._first_knots[j][1] - segments.knots[1]  # with all slopes at 1, h is a shift
-            workspace.fill(self._latents[j], np.where(missing, 0, cells.scores + shift) if shift else cells.scores)
+            workspace.fill(self._latents[j], partial(self._first_latents, j))
+            if segments.is_learnt.any():
+                missing = self.table.missing[block.margins[j].position]
+                self._segment[j] = np.where(missing, segments.count, segments.of(cells.scores()))
         gaps = self.table.missing[[margin.position for margin in block.margins]]
         plain = all(isinstance(margin, FixedMargin) for margin in block.margins) and not shared and self.active.all()
         self.compressible = plain and all(role.limits is None for role in self.roles) and pays(gaps, q + p)
@@ -73,10 +74,15 @@ class LatentSampler(BlockSampler[LatentBlock]):
         self._compression: Compression | None = None
         self._choose_recorded()
 
+    def _first_latents(self, j: int) -> np.ndarray:
+        shift = self._first_knots[j][1] - self.segments[j].knots[1]  # with all slopes at 1, h is a shift
+        scores = self.columns[j].scores()
+        return scores + shift * ~self.table.missing[self.block.margins[j].position] if shift else scores
+
     def _known_sample(self) -> np.ndarray:
         rows = slice(None, None, 1 + self.table.rows // ROWS_TO_JUDGE_COUPLING)
         missing = [self.table.missing[margin.position, rows] for margin in self.block.margins]
-        scores = [np.where(gaps, np.nan, cells.scores[rows]) for gaps, cells in zip(missing, self.columns, strict=True)]
+        scores = [np.where(gaps, np.nan, cells.scores(rows)) for gaps, cells in zip(missing, self.columns, strict=True)]
         terms = [evaluate(term.standardised, self.table.values[:, rows]) for term in self.block.predictors[1:]]
         return np.array(scores + [term for term in terms if np.ndim(term)])
 
@@ -198,13 +204,16 @@ class LatentSampler(BlockSampler[LatentBlock]):
         return self._mean[0] + fitted + self._sigma[0] * normal()
 
     def start(self, state: State, j: int, rows: np.ndarray, evenly: bool) -> None:
-        pool = np.unique(self._pools[j]) if evenly else self._pools[j]
+        pool = np.unique(self._observed_scores(j)) if evenly else self._pools[j]
         self._set_gaps(state, j, rows, self._to_latent(state, j, self.scatter(state, j, rows, pool)))
+
+    def _observed_scores(self, j: int) -> np.ndarray:
+        return self.columns[j].scores()[~self.table.missing[self.block.margins[j].position]]
 
     @cached_property
     def _pools(self) -> list[np.ndarray]:
-        pairs = zip(self.columns, self.block.margins, strict=True)
-        return [np.sort(cells.scores[~self.table.missing[margin.position]]) for cells, margin in pairs]
+        observed = map(self._observed_scores, range(len(self.columns)))
+        return [np.sort(scores[:: 1 + len(scores) // MOST_STARTING_VALUES]) for scores in observed]
 
     def _set_gaps(self, state: State, j: int, rows: np.ndarray, latents: np.ndarray) -> None:
         self._latents.of(state)[j, rows] = latents * self.active[rows]
@@ -212,6 +221,8 @@ class LatentSampler(BlockSampler[LatentBlock]):
 
     def _to_latent(self, state: State, j: int, scores: np.ndarray) -> np.ndarray:
         segments = self.segments[j]
+        if not segments.is_learnt.any():
+            return scores
         return np.interp(scores, segments.knots, self._knots.of(state)[j, : segments.count + 1])
 
     def _to_score(self, state: State, j: int, latents: np.ndarray) -> np.ndarray:
@@ -257,7 +268,9 @@ class LatentSampler(BlockSampler[LatentBlock]):
             self._slopes.of(state),
             self._segment.copy() if len(self._lists.tracked.items) else self._segment,
         )
-        scratch = np.empty((min(kernel.PANEL, len(self.segments)) + 1, self.table.rows))
+        scratch = np.empty(
+            (min(kernel.PANEL, len(self.segments)), self.table.rows if margins.learnt.any() else kernel.BAND)
+        )
         outputs = self._regression.of(state), self._dependence.of(state)
         residuals = self._residuals.of(state)
         drawn = (self._lists.free.items, self._lists.confined.items, margins.learnt.nonzero()[0])
@@ -327,10 +340,11 @@ class LatentSampler(BlockSampler[LatentBlock]):
                 slopes = self._slopes.of(state)[j, : segments.count]
                 slopes[segments.is_learnt] = shares / segments.shares[segments.is_learnt]
                 self._knots.of(state)[j, : segments.count + 1] = self._knot_weights[j] @ slopes
-            scores = self.columns[j].scores.copy()
-            scores[self.columns[j].tied] = point.get(variable_name(name, "tied"), scores[self.columns[j].tied])
-            observed = ~self.table.missing[block.margins[j].position]
-            self._latents.of(state)[j, observed] = self._to_latent(state, j, scores[observed])
+            if isinstance(block.margins[j], RankMargin):
+                scores, tied = self.columns[j].scores(), self.columns[j].tied
+                scores[tied] = point.get(variable_name(name, "tied"), scores[tied])
+                observed = ~self.table.missing[block.margins[j].position]
+                np.copyto(self._latents.of(state)[j], self._to_latent(state, j, scores), where=observed)
             if (gaps := point.get(variable_name(name, "latent"))) is not None:
                 latents = self._to_latent(state, j, gaps) if self.holds_scores(j) else gaps
                 self._set_gaps(state, j, np.flatnonzero(self.roles[j].gaps), latents)

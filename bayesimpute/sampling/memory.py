@@ -5,14 +5,15 @@ from pathlib import Path
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
 from bayesimpute.kernels.latent import PANEL
+from bayesimpute.sampling.gibbs_chain import FEWEST_BYTES_TO_REST
 from bayesimpute.sampling.latent_sampler import MOST_CORRELATIONS
 from bayesimpute.table.table import Table
 
 FLOAT = 8
-# The audit holds the draws about this many times over.
-COPIES_OF_DRAWS = 5
-# Each modelled column's margin, scores, starting values, masks and lists of rows, which the chains share.
-SHARED_COPIES = 14
+# A run that grows holds its draws about this many times over.
+COPIES_OF_DRAWS = 2.5
+# Each modelled column's scores, masks and lists of rows, which the chains share, and the copies that make them.
+SHARED_COPIES = 3
 TOO_SMALL_TO_CHECK = 2**27
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -30,12 +31,13 @@ def check_table(table: Table) -> None:
     require({"the model": (2 * len(table.variables) + SHARED_COPIES * incomplete) * table.rows * FLOAT})
 
 
-def check_run(plan: Plan, table: Table, chains: int, draws: int, m: int) -> None:
+def check_run(plan: Plan, table: Table, chains: int, cores: int, draws: int, m: int) -> None:
     parts = [(group.plan, int(group.rows.sum())) for group in plan.groups] or [(plan, table.rows)]
     traced = sum(_traced(part) for part, _ in parts)
+    resting = chains * FLOAT * int(table.missing.sum())
     require(
         {
-            "the chains": sum(_columns_held(part, chains) * rows for part, rows in parts) * FLOAT,
+            "the chains": sum(_chain_bytes(part, rows, chains, cores) for part, rows in parts) + resting,
             "the draws": draws_bytes(chains * draws * traced),
             "the imputations": m * FLOAT * (int(table.missing[list(plan.filled)].sum()) + traced),
         }
@@ -54,7 +56,7 @@ def check_extension(table: Table, kept: tuple[int, ...], draws: int, m: int) -> 
 
 
 def draws_bytes(numbers: int) -> int:
-    return COPIES_OF_DRAWS * FLOAT * numbers
+    return int(COPIES_OF_DRAWS * FLOAT * numbers)
 
 
 def fits(needed: int) -> bool:
@@ -81,18 +83,19 @@ def free_bytes() -> int:
     return max(free, 0)
 
 
-def _columns_held(plan: Plan, chains: int) -> int:
-    """How many arrays as long as the table the sampler holds."""
+def _chain_bytes(plan: Plan, rows: int, chains: int, cores: int) -> int:
+    """The arrays as long as the table that the sampler and its running chains hold."""
     read = set().union(*map(inputs, plan.blocks)) if len(plan.blocks) > 1 else set()
     each, shared = len(read), 0
     for block in plan.blocks:
         p, q = len(block.margins), len(block.predictors)
         if isinstance(block, LatentBlock):
-            each += q + p * (2 if read else 1) + min(p, PANEL) + 2
+            each += q + p * (2 if read else 1) + min(p, PANEL)
         else:
             each += q + 2 * len(block.family.predictors) + 1
         shared += q + SHARED_COPIES * p
-    return chains * each + shared
+    running = chains if each * rows * FLOAT < FEWEST_BYTES_TO_REST else min(chains, cores)
+    return (running * each + shared) * rows * FLOAT
 
 
 def _traced(plan: Plan) -> int:

@@ -5,7 +5,8 @@ import pymc as pm
 
 from bayesimpute.sampling.block_sampler import Point
 from bayesimpute.sampling.chain import Snapshot
-from bayesimpute.sampling.gibbs import Gibbs, GibbsChain
+from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.sampling.gibbs_chain import GibbsChain
 from bayesimpute.sampling.graph import build_graph
 from bayesimpute.sampling.pymc_chain import PymcSampler
 from bayesimpute.sampling.step import Transforms

@@ -63,6 +63,9 @@ class PymcChain:
     def fills(self, wanted: set[int] | None) -> Fills:
         return self.snapshot().fills
 
+    def rest(self) -> None:
+        """The chain is only its point, so there is nothing to free."""
+
     def copy(self) -> Self:
         return type(self)(self.sampler, *copy.deepcopy((self.point, self.adaptation, self.rng)))
 

@@ -52,6 +52,12 @@ def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
         note_reading(columns_read(condition), ~table.missing[position])
     for selection in plan.selections:
         note_reading(inputs(selection), np.ones(table.rows, bool))
+    none, everywhere = np.zeros(table.rows, bool), np.ones(table.rows, bool)
+
+    def unrepeated(mask: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        """Most masks are one of these three, and a copy for each column would rival the table in size."""
+        return next((known for known in (none, everywhere, missing) if np.array_equal(mask, known)), mask)
+
     roles = {}
     for block in reversed(plan.blocks):
         # A term such as log(x) restricts x in every row, even where the outcome is missing.
@@ -67,11 +73,13 @@ def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
                 shared = gaps
                 read.add(margin.position)
             active = ~missing | shared | bounded | (gaps & (restricts or len(block.margins) > 1))
-            roles[margin.position] = Role(gaps, shared, active, bounded, limits, margin.position in read and gaps.any())
+            gaps, shared, active, bounded = (unrepeated(mask, missing) for mask in (gaps, shared, active, bounded))
+            roles[margin.position] = Role(
+                gaps, shared, active, bounded, limits, margin.position in read and bool(gaps.any())
+            )
         note_reading(inputs(block), active)
-    none = np.zeros(table.rows, bool)
     factors = range(len(table.variables), len(table.variables) + plan.factors)
-    return roles | dict.fromkeys(factors, Role(none, none, ~none, none, None, is_read=True))
+    return roles | dict.fromkeys(factors, Role(none, none, everywhere, none, None, is_read=True))
 
 
 def is_read_linearly(plan: Plan, position: int) -> bool:

@@ -33,6 +33,7 @@ class Run:
         def start(stream: np.random.SeedSequence, job: Job) -> Chain:
             chain = sampler.new_chain(np.random.Generator(np.random.SFC64(stream)))
             job.repeat(chain.warm_up, sampler.warm_up_sweeps)
+            chain.rest()
             return chain
 
         self.chains = workers.map(start, seed.spawn(chains), "Warming up", chains * sampler.warm_up_sweeps)
@@ -72,6 +73,7 @@ class Run:
                 if number % len(self.chains) == k:
                     job.repeat(self.chains[k].advance, spacing)
                     drawn[number] = self.chains[k].snapshot()
+            self.chains[k].rest()
             return drawn
 
         by_chain = self.workers.map(draw, range(len(self.chains)), "Imputing", count * spacing)
@@ -89,16 +91,23 @@ class Run:
                 yield fills
 
     def _add(self, count: int) -> None:
-        thin = self.thin
+        thin, (chains, length, traced) = self.thin, self.draws.shape
+        # The draws are the largest array of a wide table, so they are written once, with room for the audit's own.
+        draws = np.empty((chains, length + count, traced + 1))
+        draws[:, :length, :traced] = self.draws
 
-        def advance(chain: Chain, job: Job) -> np.ndarray:
-            return np.concatenate(job.repeat(lambda n: chain.advance(n * thin)[thin - 1 :: thin].copy(), count))
+        def advance(task: tuple[Chain, np.ndarray], job: Job) -> None:
+            chain, new = task
 
-        label = f"Sampling to {(self.draws.shape[1] + count) * thin} sweeps"
-        new = np.array(self.workers.map(advance, self.chains, label, len(self.chains) * count))
+            def batch(size: int) -> None:
+                new[job.done : job.done + size] = chain.advance(size * thin)[thin - 1 :: thin]
+
+            job.repeat(batch, count)
+            chain.rest()
+
+        tasks = zip(self.chains, draws[:, length:, :traced], strict=True)
+        self.workers.map(advance, tasks, f"Sampling to {(length + count) * thin} sweeps", chains * count)
         with self.workers.single_blas_thread():
-            self.sampler.report(new)
-            self.draws = np.concatenate([self.draws, new], axis=1)
-            self.audit = Audit(
-                self.draws, self.sampler.quantities, sum(chain.divergences for chain in self.chains), thin
-            )
+            self.sampler.report(draws[:, length:, :traced])
+            self.draws = draws[..., :traced]
+            self.audit = Audit(draws, self.sampler.quantities, sum(chain.divergences for chain in self.chains), thin)

@@ -9,7 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from bayesimpute.errors import DataError
 from bayesimpute.sampling.block_sampler import Point
-from bayesimpute.sampling.gibbs import GibbsChain
+from bayesimpute.sampling.gibbs_chain import GibbsChain
 from bayesimpute.sampling.graph import ImputationModel
 
 

@@ -24,17 +24,15 @@ class Job:
     def __init__(self, stop: threading.Event) -> None:
         self.done, self._stop, self._batch = 0, stop, 2
 
-    def repeat[T](self, step: Callable[[int], T], count: int) -> list[T]:
+    def repeat(self, step: Callable[[int], object], count: int) -> None:
         """Call `step` on batches that add up to `count`, each short enough to stop between."""
-        results = []
         while count:
             if self._stop.is_set():
                 raise CancelledError
             size, began = min(self._batch, count), time.perf_counter()
-            results.append(step(size))
+            step(size)
             self._batch = max(1, min(20 * size, int(size * BATCH_SECONDS / (time.perf_counter() - began + 1e-6))))
             self.done, count = self.done + size, count - size
-        return results
 
 
 class Workers:

@@ -1,12 +1,17 @@
 """The memory of a chain, laid out once for all chains."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesimpute.joint.expression import Expr
+from bayesimpute.kernels import interpreter
 from bayesimpute.table.table import Table
+
+FirstValues = ArrayLike | Callable[[], ArrayLike]
+"""A function makes the values anew for each chain, so that they take no memory in between."""
 
 
 @dataclass
@@ -16,6 +21,10 @@ class State:
     cells: np.ndarray
     numbers: np.ndarray
     rng: np.random.Generator
+
+    def run(self, program: interpreter.Program | None) -> None:
+        if program is not None:
+            interpreter.run(program, self.cells, self.numbers, self.rng)
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class Workspace:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.columns: dict[int, Expr] = {}
-        self._cells: dict[int, ArrayLike] = {}
+        self._cells: dict[int, FirstValues] = {}
         self._numbers: list[np.ndarray] = []
         self._slot_count = self._number_count = 0
 
@@ -71,7 +80,7 @@ class Workspace:
         self.fill(cell, values)
         return cell
 
-    def fill(self, cell: Expr, values: ArrayLike) -> None:
+    def fill(self, cell: Expr, values: FirstValues) -> None:
         self._cells[cell.value] = values
 
     def column(self, position: int) -> Expr:
@@ -86,8 +95,11 @@ class Workspace:
         self._number_count += array.size
         return Numbers(self._number_count - array.size, array.shape)
 
-    def new_state(self, rng: np.random.Generator) -> State:
+    def new_cells(self) -> np.ndarray:
         cells = np.zeros((self._slot_count, self.table.rows))
         for slot, values in self._cells.items():
-            cells[slot] = values
-        return State(cells, np.concatenate([np.empty(0), *self._numbers]), rng)
+            cells[slot] = values() if callable(values) else values
+        return cells
+
+    def new_state(self, rng: np.random.Generator) -> State:
+        return State(self.new_cells(), np.concatenate([np.empty(0), *self._numbers]), rng)

@@ -12,7 +12,7 @@ from bayesimpute.joint.blocks import Plan
 from bayesimpute.sampling.block_sampler import Point
 from bayesimpute.sampling.chain import Chain, Sampler, Snapshot
 from bayesimpute.sampling.choice import sampler_for
-from bayesimpute.sampling.gibbs import GibbsChain
+from bayesimpute.sampling.gibbs_chain import GibbsChain
 from bayesimpute.sampling.grouped import Grouped, GroupedChain
 from bayesimpute.sampling.run import Run
 from bayesimpute.sampling.workers import Workers
@@ -110,4 +110,5 @@ def _resume(sampler: Any, end: ChainEnd) -> Chain:
         tuning[name][...] = end.tuning[name]
     chain.set_point(end.point)
     chain.state.rng.bit_generator.state = end.generator
+    chain.rest()
     return chain

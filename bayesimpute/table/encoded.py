@@ -29,6 +29,4 @@ class EncodedTable(Table):
     ) -> None:
         self.identities, self.fitted = identities, fitted
         self.frame, self.variables, self.values = frame, list(variables), np.ascontiguousarray(values)
-        self.missing = np.isnan(self.values)
-        self.events = [event for variable in variables for event in variable.events]
-        self._gap_rows = [np.flatnonzero(gaps) for gaps in self.missing]
+        self._index()

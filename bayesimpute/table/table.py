@@ -43,7 +43,7 @@ class Table:
     identities: tuple["Identity", ...] = ()
 
     def __init__(self, data: pd.DataFrame, columns: Mapping[Hashable, Column] | None = None) -> None:
-        self.frame = checked_frame(data).copy()
+        self.frame = checked_frame(data)
         if not isinstance(columns, Mapping | None):
             raise DataError("columns must map names to rules, as in columns={'zip': Column(kind='nominal')}.")
         rules = {self.position(name): _checked_rule(name, rule) for name, rule in (columns or {}).items()}
@@ -52,9 +52,13 @@ class Table:
         for position, (_, series) in enumerate(self.frame.items()):
             variable, self.values[position] = read_variable(series, position, rules.get(position, Column()))
             self.variables.append(variable)
+        self.frame = self._float_frame(self.values) if self._all_float else self.frame.copy()
+        self._index()
+
+    def _index(self) -> None:
         self.missing = np.isnan(self.values)
         self.events: list[Event] = [event for variable in self.variables for event in variable.events]
-        self._gap_rows = [np.flatnonzero(gaps) for gaps in self.missing]
+        self._gap_rows = [np.flatnonzero(gaps).astype(np.uint32) for gaps in self.missing]
 
     @property
     def rows(self) -> int:
@@ -88,20 +92,27 @@ class Table:
 
     def complete(self, fills: Fills) -> pd.DataFrame:
         """A new DataFrame with the gaps filled. Observed cells are copied, never decoded."""
-        frame = self.frame
-        if all(variable.dtype == np.float64 for variable in self.variables):
+        if self._all_float:
             block = self.values.copy()
             for position, values in fills.items():
-                block[position, self._gap_rows[position]] = (
+                block[position][self._gap_rows[position]] = (
                     np.rint(values) if self.variables[position].whole else values
                 )
-            completed = pd.DataFrame(block.T, frame.index, frame.columns, copy=False)
-        else:
-            columns = dict(enumerate(self._columns)) | {at: self._fill(at, values) for at, values in fills.items()}
-            # Copying joins the columns into blocks. Without that, pandas warns when a wide table gains a column.
-            completed = pd.DataFrame(columns, copy=len(columns) > 90)
-            completed.index, completed.columns = frame.index.view(), frame.columns.view()
-        return completed.__finalize__(frame)
+            return self._float_frame(block)
+        columns = dict(enumerate(self._columns)) | {at: self._fill(at, values) for at, values in fills.items()}
+        # Copying joins the columns into blocks. Without that, pandas warns when a wide table gains a column.
+        completed = pd.DataFrame(columns, copy=len(columns) > 90)
+        completed.index, completed.columns = self.frame.index.view(), self.frame.columns.view()
+        return completed.__finalize__(self.frame)
+
+    @property
+    def _all_float(self) -> bool:
+        """Whether `values` holds the data themselves, so that a frame can share its memory."""
+        return all(variable.dtype == np.float64 for variable in self.variables)
+
+    def _float_frame(self, values: np.ndarray) -> pd.DataFrame:
+        frame = self.frame
+        return pd.DataFrame(values.T, frame.index.view(), frame.columns.view(), copy=False).__finalize__(frame)
 
     @cached_property
     def _columns(self) -> list[pd.Series]:

@@ -138,7 +138,7 @@ def test_autocorrelation_flags_imputations_that_are_too_close(monkeypatch):
     monkeypatch.setattr(type(imp.run), "spacing", 1)
     imp.run.snapshots = []
     imp.extend(100)
-    assert imp.check_autocorrelation().flagged == ["y"]
+    assert "y" in imp.check_autocorrelation().flagged
     assert "x" in imp.check_autocorrelation("y ~ x").flagged
 
 

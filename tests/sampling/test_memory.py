@@ -42,14 +42,14 @@ def test_a_refused_extension_loses_nothing(option):
 
 
 def test_a_table_that_is_too_large_is_refused_before_planning(free):
-    free(10**6)
+    free(5 * 10**5)
     with pytest.raises(bi.DataError, match="for the model: drop columns"):
         bi.Copula().for_data(table(5000, 5))
 
 
 @pytest.mark.parametrize("analysis", [None, "v0 ~ v1 + v2"])
 def test_the_estimate_is_near_the_true_peak(free, analysis):
-    data, options = table(8000, 8), {"analysis": analysis, "m": 4, "draws": 4, "seed": 1, "cores": 1}
+    data, options = table(50_000, 8), {"analysis": analysis, "m": 4, "draws": 4, "seed": 1, "cores": 1}
     bi.impute(data[:100], **options)
     tracemalloc.start()
     bi.impute(data, **options)
