@@ -129,8 +129,12 @@ class Terms:
         shapes = hinges @ np.linalg.svd(hats.T @ hinges, full_matrices=False).Vh.T
         name = self.table.variables[position].name
         return [
-            self.standardise(Term(f"smooth({name})[{k}]", interp(score.expr, Curve(knots, shape))))._replace(
-                shrinkage=FURTHER_SD / k
+            Predictor(
+                f"smooth({name})[{k}]",
+                interp(score.expr, Curve(knots, shape)),
+                float(np.mean(shape @ hats)),
+                float(np.std(shape @ hats)) or 1.0,
+                FURTHER_SD / k,
             )
             for k, shape in enumerate(shapes.T[:SMOOTH_TERMS], 1)
         ]
