@@ -7,6 +7,7 @@ the gaps without entering an analysis.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,38 +36,30 @@ from bayesimpute.table.table import Table
 PLAIN_FAMILIES = ("normal", "lognormal", "student", "bernoulli", "poisson", "negbinomial", "beta")
 
 
-def make_plan(
-    table: Table,
-    priors: Priors,
-    equations: Sequence[Equation],
-    analyses: Sequence[Equation],
-    fill_section: Callable[[Section], list[Block]],
-    flexible: bool,
-    structure: Structure,
-) -> Plan:
-    """`fill_section` supplies the blocks of the columns that have no equation."""
+class Request(NamedTuple):
+    """What to plan. `fill_section` supplies the blocks of the columns that have no equation."""
 
+    priors: Priors
+    equations: Sequence[Equation]
+    analyses: Sequence[Equation]
+    fill_section: Callable[[Section], list[Block]]
+    flexible: bool
+    structure: Structure
+
+
+def make_plan(table: Table, request: Request) -> Plan:
     def plan(part: Table) -> Plan:
-        return _Planner(part, table, priors, equations, analyses, fill_section, flexible, structure).plan()
+        return _Planner(part, table, request).plan()
 
-    return plan(table) if structure.by is None else plan_by_group(table, structure, plan)
+    return plan(table) if request.structure.by is None else plan_by_group(table, request.structure, plan)
 
 
 class _Planner:
     """Plans `part`, which is the `whole` table or one group of its rows. Formulas are read against the whole."""
 
-    def __init__(
-        self,
-        part: Table,
-        whole: Table,
-        priors: Priors,
-        equations: Sequence[Equation],
-        analyses: Sequence[Equation],
-        fill_section: Callable[[Section], list[Block]],
-        flexible: bool,
-        structure: Structure,
-    ) -> None:
-        self.equations, self.fill_section, self.flexible, self.structure = equations, fill_section, flexible, structure
+    def __init__(self, part: Table, whole: Table, request: Request) -> None:
+        priors, equations, analyses, self.fill_section, self.flexible, structure = request
+        self.equations, self.structure = equations, structure
         self.links = read_links([*equations, *analyses], whole)
         self.selections = read_selections(structure.selection, whole)
         selected_on = columns_read(*(term.expr for _, terms in self.selections.values() for term in terms))

@@ -11,7 +11,7 @@ from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Block, Plan
 from bayesimpute.joint.equation import Equation, as_equations
 from bayesimpute.joint.identities import find_identities
-from bayesimpute.joint.planner import make_plan
+from bayesimpute.joint.planner import Request, make_plan
 from bayesimpute.joint.printing import describe_plan
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.sections import Section
@@ -65,7 +65,7 @@ class JointModel(ABC):
             equations, analyses = self._equations(), as_equations(analysis)
             if not known.selection:  # which needs the gaps as they are
                 table.identities = find_identities(table, [*equations, *analyses], self.priors.means)
-            plan = make_plan(table, self.priors, equations, analyses, self._blocks, self.flexible, known)
+            plan = make_plan(table, Request(self.priors, equations, analyses, self._blocks, self.flexible, known))
         return replace(self, fixed=(plan, table))
 
     def to_pymc(

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
-from bayesimpute.joint.blocks import LatentBlock, to_data_units
+from bayesimpute.joint.blocks import LatentBlock
 from bayesimpute.joint.calculus import is_linear
 from bayesimpute.joint.expression import (
     Curve,
@@ -31,11 +31,11 @@ from bayesimpute.sampling.assembler import Stores
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
 from bayesimpute.sampling.compression import Compression, pays
 from bayesimpute.sampling.latent_layout import ROWS_TO_JUDGE_COUPLING, ColumnCells, list_latents, lists
+from bayesimpute.sampling.latent_trace import LatentTrace
 from bayesimpute.sampling.moves import fit_parabola, metropolis, restricted
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import Slots, State, Workspace
 
-MOST_CORRELATIONS = 10_000
 MOST_STARTING_VALUES = 10_000
 
 
@@ -72,7 +72,8 @@ class LatentSampler(BlockSampler[LatentBlock]):
         known = None if self.compressible else self._known_sample()
         self._lists = list_latents(block.margins, self.roles, self.columns, known)
         self._compression: Compression | None = None
-        self._choose_recorded()
+        self._trace = LatentTrace(block, self.names, self._regression, self._dependence, self._slopes)
+        self.recorded = self._trace.recorded
 
     def _first_latents(self, j: int) -> np.ndarray:
         shift = self._first_knots[j][1] - self.segments[j].knots[1]  # with all slopes at 1, h is a shift
@@ -86,54 +87,11 @@ class LatentSampler(BlockSampler[LatentBlock]):
         terms = [evaluate(term.standardised, self.table.values[:, rows]) for term in self.block.predictors[1:]]
         return np.array(scores + [term for term in terms if np.ndim(term)])
 
-    def _choose_recorded(self) -> None:
-        p, q = self._regression.shape
-        later, earlier = np.tril_indices(p, -1)
-        near = later - earlier <= (p if len(later) <= MOST_CORRELATIONS else MOST_CORRELATIONS // p)
-        self._pairs = later[near], earlier[near]
-        self._spread = np.flatnonzero((np.arange(p) > 0) | (self.block.sigma_df > 0))
-        self._free_slopes = [
-            (j, k) for j, s in enumerate(self.segments) if s.is_learnt.sum() > 1 for k in range(*s.learnt)
-        ]
-        slopes = self._slopes.indices
-        self.recorded = np.concatenate(
-            [
-                self._regression.indices[:, 0],
-                self._dependence.indices.diagonal()[self._spread],
-                self._regression.indices.ravel()[: p * q * (q > 1)],
-                self._dependence.indices[self._pairs],
-                np.array([slopes[place] for place in self._free_slopes], int),
-            ]
-        )
-
     def quantities(self, stated: bool) -> list[Quantity]:
-        names, terms = self.names, self.block.predictors
-        return [
-            *(Quantity("mean", str(name), name, True) for name in names),
-            *(Quantity("sigma", str(names[j]), names[j], True) for j in self._spread),
-            *(
-                Quantity("coefficient", f"{n} ~ {term.name}", n, stated)
-                for n in names
-                for term in terms
-                if len(terms) > 1
-            ),
-            *(
-                Quantity("correlation", f"{names[a]}, {names[b]}", names[b], False)
-                for b, a in zip(*self._pairs, strict=True)
-            ),
-            *(Quantity("margin_slope", f"{names[j]}, {k}", names[j], False) for j, k in self._free_slopes),
-        ]
+        return self._trace.quantities(stated)
 
     def report(self, draws: np.ndarray) -> None:
-        p, q = self._regression.shape
-        centres, scales = np.array([(margin.centre, margin.scale) for margin in self.block.margins]).T
-        draws[..., :p] = centres + scales * draws[..., :p]
-        first = p + len(self._spread)
-        draws[..., p:first] *= scales[self._spread]
-        for j, margin in enumerate(self.block.margins if q > 1 else ()):
-            matrix, offset = to_data_units(self.block.predictors, margin)
-            own = draws[..., first + j * q : first + (j + 1) * q]
-            own[:] = own @ matrix.T + offset
+        self._trace.report(draws)
 
     def latent(self, j: int) -> Expr:
         return self._published[j]
