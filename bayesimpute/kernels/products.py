@@ -70,28 +70,49 @@ def add_four_rows(weights: np.ndarray, matrix: np.ndarray, first: int, start: in
 
 
 @leaf_kernel
+def _next_used(weights: np.ndarray, first: int) -> int:
+    """The first column from `first` on that is not all zeros, or the number of columns."""
+    for k in range(first, weights.shape[1]):
+        for j in range(len(weights)):
+            if weights[j, k] != 0:
+                return k
+    return weights.shape[1]
+
+
+@leaf_kernel
 def multiply(weights: np.ndarray, matrix: np.ndarray, start: int, count: int, out: np.ndarray) -> None:
     """Overwrite the first `count` columns of `out` with weights @ matrix[:, start:start + count]."""
-    in_fours = len(weights) - len(weights) % 4
     for low in range(0, count, CHUNK // 2):
         high = min(low + CHUNK // 2, count)
-        for j in range(len(weights)):
-            piece = out[j, low:high]
-            for i in range(len(piece)):
-                piece[i] = 0.0
-        for j in range(0, in_fours, 4):
-            o0, o1, o2, o3 = out[j, low:high], out[j + 1, low:high], out[j + 2, low:high], out[j + 3, low:high]
-            for first in range(0, len(matrix), 4):
-                a, b, c, d = _four_rows(first, len(matrix))
-                w0, w1 = _four_weights(weights[j], first), _four_weights(weights[j + 1], first)
-                w2, w3 = _four_weights(weights[j + 2], first), _four_weights(weights[j + 3], first)
-                for i in range(high - low):
-                    at = np.uint64(start + low + i)
-                    x = matrix[a, at], matrix[b, at], matrix[c, at], matrix[d, at]
-                    o0[i] += _dot(w0, x)
-                    o1[i] += _dot(w1, x)
-                    o2[i] += _dot(w2, x)
-                    o3[i] += _dot(w3, x)
-        for j in range(in_fours, len(weights)):
-            for first in range(0, len(matrix), 4):
-                add_four_rows(weights[j], matrix, first, start + low, out[j, low:high])
+        for j in range(0, len(weights), 4):
+            four = weights[j : j + 4]
+            for k in range(len(four)):
+                piece = out[j + k, low:high]
+                for i in range(len(piece)):
+                    piece[i] = 0.0
+            first = _next_used(four, np.int64(0))
+            while first < len(matrix):
+                if len(four) == 4:
+                    _add_four_by_four(four, matrix, first, start + low, out[j:], low, high)
+                else:
+                    for k in range(len(four)):
+                        add_four_rows(four[k], matrix, first, start + low, out[j + k, low:high])
+                first = _next_used(four, first + 4)
+
+
+@leaf_kernel
+def _add_four_by_four(
+    weights: np.ndarray, matrix: np.ndarray, first: int, start: int, out: np.ndarray, low: int, high: int
+) -> None:
+    """`add_four_rows` for four rows of weights and of `out[:, low:high]`, which loads each cell once."""
+    o0, o1, o2, o3 = out[0, low:high], out[1, low:high], out[2, low:high], out[3, low:high]
+    w0, w1 = _four_weights(weights[0], first), _four_weights(weights[1], first)
+    w2, w3 = _four_weights(weights[2], first), _four_weights(weights[3], first)
+    a, b, c, d = _four_rows(first, len(matrix))
+    for i in range(high - low):
+        at = np.uint64(start + i)
+        x = matrix[a, at], matrix[b, at], matrix[c, at], matrix[d, at]
+        o0[i] += _dot(w0, x)
+        o1[i] += _dot(w1, x)
+        o2[i] += _dot(w2, x)
+        o3[i] += _dot(w3, x)
