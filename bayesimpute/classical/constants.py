@@ -30,22 +30,28 @@ def median(variable: Variable, observed: np.ndarray) -> float:
 
 
 def typical_value(statistic: Statistic, task: Task) -> Filled:
-    return fill_by_group(task, statistic, np.full(task.table.rows, -1))
+    observed = task.table.observed
+    return Filled(task, [{v.position: np.full(task.gaps(v), statistic(v, observed(v.position))) for v in task.targets}])
 
 
 def group_mean(task: Task, *, by: Hashable | list[Hashable]) -> Filled:
-    return fill_by_group(task, mean, group_numbers(task, by))
+    return fill_by_group(task, group_numbers(task, by))
 
 
-def fill_by_group(task: Task, statistic: Statistic, groups: np.ndarray) -> Filled:
-    """Rows in group -1, or in a group with nothing observed, get the statistic of the whole column."""
+def fill_by_group(task: Task, groups: np.ndarray) -> Filled:
+    """Each group's mean or mode. Rows in group -1, or in a group with nothing observed, get that of the column."""
     fills = {}
     for variable in task.targets:
-        missing, observed = task.table.missing[variable.position], task.table.observed(variable.position)
-        typical = np.full(groups.max() + 2, statistic(variable, observed))
-        for group, rows in pd.Series(observed).groupby(groups[~missing]).indices.items():
-            if group >= 0:
-                typical[group] = statistic(variable, observed[rows])
+        values, missing = task.table.values[variable.position], task.table.missing[variable.position]
+        typical = np.full(groups.max() + 2, mean(variable, values[~missing]))
+        known = ~missing & (groups >= 0)
+        seen = pd.DataFrame({"group": groups[known], "value": values[known]})
+        if variable.categorical:
+            counts = seen.groupby(["group", "value"]).size().sort_values(ascending=False, kind="stable")
+            by_group = counts.index.to_frame(index=False).groupby("group")["value"].first()
+        else:
+            by_group = seen.groupby("group")["value"].mean()
+        typical[by_group.index] = by_group
         fills[variable.position] = typical[groups[missing]]
     return Filled(task, [fills])
 

@@ -10,22 +10,44 @@ from bayesimpute.classical.constants import group_numbers, key_values
 from bayesimpute.classical.task import Filled, Task
 from bayesimpute.errors import DataError, check_count
 
-Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From one group's ascending times and its values, of which some are observed, to the filled values."""
 Keys = Hashable | list[Hashable] | None
 
 
-def forward(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))]
+class Neighbours:
+    """For each gap of some series laid end to end: the observed values before and after it in its own series.
+
+    They are NaN where there is none. `share` is how far the gap lies from the one to the other, in time.
+    """
+
+    def __init__(self, times: np.ndarray, values: np.ndarray, groups: np.ndarray) -> None:
+        self.times, self.values, self.groups = times, values, groups
+        missing = np.isnan(values)
+        gaps, seen = np.flatnonzero(missing), np.r_[0, np.flatnonzero(~missing), len(values) - 1]
+        place = gaps - np.arange(len(gaps))
+        before, after = seen[place], seen[place + 1]
+        self.before, self.after = (np.where(groups[at] == groups[gaps], values[at], np.nan) for at in (before, after))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            self.share = (times[gaps] - times[before]) / (times[after] - times[before])
+
+    def or_the_only(self, between: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(self.before), self.after, np.where(np.isnan(self.after), self.before, between))
 
 
-def backward(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return forward(times, values[::-1])[::-1]
+Rule = Callable[[Neighbours], np.ndarray]
+"""Gives a value for each gap."""
 
 
-def linear(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    observed = ~np.isnan(values)
-    return np.interp(times, times[observed], values[observed])
+def forward(near: Neighbours) -> np.ndarray:
+    return near.before
+
+
+def backward(near: Neighbours) -> np.ndarray:
+    return near.after
+
+
+def linear(near: Neighbours) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return near.or_the_only(near.before + near.share * (near.after - near.before))
 
 
 def carry(rule: Rule, task: Task, *, order: Hashable = None, by: Keys = None) -> Filled:
@@ -41,27 +63,38 @@ def interpolate_seasonally(task: Task, *, period: int, order: Hashable = None, b
     return _along_time(task, order, by, partial(_seasonal, period), _nearest)
 
 
-def _nearest(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    observed = ~np.isnan(values)
-    known = times[observed]
-    return values[observed][((known[1:] + known[:-1]) / 2).searchsorted(times)]
+def _nearest(near: Neighbours) -> np.ndarray:
+    return near.or_the_only(np.where(near.share <= 0.5, near.before, near.after))
 
 
-def _seasonal(period: int, times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Interpolate the seasonally adjusted series, and put the season back."""
+def _seasonal(period: int, near: Neighbours) -> np.ndarray:
+    values = near.values.copy()
+    starts = np.flatnonzero(np.diff(near.groups)) + 1
+    for times, series in zip(np.split(near.times, starts), np.split(values, starts), strict=True):
+        if 0 < np.isnan(series).sum() < len(series):
+            series[:] = _around_season(period, times, series)
+    return values[np.isnan(near.values)]
+
+
+def _around_season(period: int, times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Interpolate one seasonally adjusted series, and put the season back."""
     from statsmodels.tsa.seasonal import seasonal_decompose
 
-    intervals = np.diff(times)
+    intervals, seen = np.diff(times), ~np.isnan(values)
     if len(values) < 2 * period or intervals.max() > 1.5 * intervals.min():
         raise DataError(
             f"Seasonal interpolation needs at least {2 * period} evenly spaced rows in each group. "
             "Add an empty row for each absent time, or use 'linear'."
         )
+
+    def filled(season: np.ndarray) -> np.ndarray:
+        return np.interp(times, times[seen], (values - season)[seen]) + season
+
     season = np.zeros(len(values))
     # The first season is estimated from straight lines through the gaps, which flatten it.
     for _ in range(10):
-        season = seasonal_decompose(linear(times, values - season) + season, period=period).seasonal
-    return linear(times, values - season) + season
+        season = seasonal_decompose(filled(season), period=period).seasonal
+    return filled(season)
 
 
 def _along_time(task: Task, order: Hashable, by: Keys, for_numbers: Rule, for_levels: Rule) -> Filled:
@@ -69,17 +102,15 @@ def _along_time(task: Task, order: Hashable, by: Keys, for_numbers: Rule, for_le
     groups = np.zeros(len(times), int) if by is None else group_numbers(task, by)
     rows = np.lexsort([times, groups])
     rows = rows[groups[rows] >= 0]
-    same_group = np.diff(groups[rows]) == 0
-    if (same_group & (np.diff(times[rows]) == 0)).any():
+    times, groups = times[rows], groups[rows]
+    if ((np.diff(groups) == 0) & (np.diff(times) == 0)).any():
         raise DataError(f"Rows share a value of {order or 'the index'!r}. Name the column of their units with by=.")
     fills = {}
     for variable in task.targets:
-        values, missing = task.table.values[variable.position].copy(), task.table.missing[variable.position]
-        rule = for_levels if variable.categorical else for_numbers
-        for group in np.split(rows, np.flatnonzero(~same_group) + 1):
-            if 0 < missing[group].sum() < len(group):
-                values[group] = rule(times[group], values[group])
-        fills[variable.position] = values[missing]
+        values, rule = task.table.values[variable.position], for_levels if variable.categorical else for_numbers
+        ordered, filled = values[rows], np.full(len(values), np.nan)
+        filled[rows[np.isnan(ordered)]] = rule(Neighbours(times, ordered, groups))
+        fills[variable.position] = filled[task.table.missing[variable.position]]
     return Filled(task, [fills])
 
 

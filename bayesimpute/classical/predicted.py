@@ -55,7 +55,7 @@ def cluster_means(task: Task, *, k: int = 8) -> Filled:
     check_count("k", k)
     x = np.column_stack([np.ones(task.table.rows), np.nan_to_num(Features(task).values)])
     clusters = KMeans(min(k, len(np.unique(x, axis=0))), random_state=_seed(task.rng)).fit_predict(x)
-    return constants.fill_by_group(task, constants.mean, clusters)
+    return constants.fill_by_group(task, clusters)
 
 
 def iterative_imputer(task: Task, *, m: int = 40) -> Filled:
