@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 from itertools import product
 
@@ -20,6 +20,7 @@ from bayesimpute.table.text import (
     NUMBER_LIKE,
     NUMERIC_MARKERS,
     PADDED_CODE,
+    STATA_DATE,
     mostly,
     quote,
     sample,
@@ -37,12 +38,12 @@ Readings = dict[str, pd.Series]
 
 
 def type_columns(
-    cells: pd.DataFrame, decimal: str | None, date_format: str | None, point_is_usual: bool
+    cells: pd.DataFrame, decimal: str | None, date_format: str | None, point_is_usual: bool, stored: Container[str]
 ) -> pd.DataFrame:
     """Turn text into numbers, dates and booleans, where every cell of a column that is not a gap allows it.
 
     A column such as 1,234 or 1.234 takes the decimal mark of the other columns, unless `decimal` says.
-    With `point_is_usual`, 1.234 needs no such evidence.
+    With `point_is_usual`, 1.234 needs no such evidence. The numbers that a worksheet `stored` as such have a point.
     """
     columns, undecided = {}, {}
     evidence: set[str] = set()
@@ -59,6 +60,8 @@ def type_columns(
         mark = decimal or (evidence.copy().pop() if len(evidence) == 1 else None)
         if "." in example and point_is_usual and not decimal:
             mark = None if evidence == {","} else "."
+        if example in stored:
+            mark = "."
         if mark is None:
             raise DataError(
                 f"Column {name!r} holds {example!r}, whose mark could set off decimals or thousands. "
@@ -204,5 +207,7 @@ def _read_dates(text: pd.Series, seen: list[str], date_format: str | None) -> pd
 def _date_formats(seen: list[str]) -> list[str]:
     with warnings.catch_warnings(action="ignore"):
         guesses = {guess_datetime_format(text, dayfirst) for text in seen[:30] for dayfirst in (False, True)}
+    if re.fullmatch(STATA_DATE, seen[0]):
+        guesses.add("%d%b%Y")
     # Nobody writes the year and then the day, or the month first with dots.
     return sorted(guess for guess in guesses if guess and not re.match(r"%Y.%d|%m\.", guess))

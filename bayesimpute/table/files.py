@@ -150,7 +150,10 @@ def _write_labelled(frame: pd.DataFrame, path: Path, known_codes: dict[Hashable,
             labels[name] = dict(zip(codes, levels, strict=True))
             measures[name] = "ordinal" if column.cat.ordered else "nominal"
             column = pd.Series(np.array([*codes, np.nan])[column.cat.codes])
-        columns[name] = column.astype(float) if column.dtype.kind in "iufb" else column
+        # The library reads cell by cell, which is slow for Arrow's text.
+        columns[name] = column.astype(
+            float if column.dtype.kind in "iufb" else object if column.dtype == "str" else column.dtype
+        )
     options: dict[str, Any] = {"column_labels": [name[:80] for name in frame.columns], "variable_value_labels": labels}
     try:
         if suffix == ".dta":

@@ -76,10 +76,13 @@ def read(
             return _blank(from_arrow(parquet.read_table(path)), na)
         if suffix in LABELLED:
             return _read_labelled(path, encoding, na)
-        cells, separator = text_cells(path, encoding) if suffix in TEXT else (_sheet_cells(path, sheet), ",")
+        if suffix in TEXT:
+            (cells, separator), stored = text_cells(path, encoding), set()
+        else:
+            (cells, stored), separator = _sheet_cells(path, sheet), None
         cells = _blank(locate_table(cells), na)
         check_first_row(cells)
-        return _blank(type_columns(cells, decimal, date_format, point_is_usual=separator != ";"), na)
+        return _blank(type_columns(cells, decimal, date_format, separator != ";", stored), na)
     except DataError:
         raise
     except UnicodeError as error:
@@ -91,7 +94,8 @@ def read(
         raise DataError(f"{path.name!r} cannot be read as a {suffix} file: {error}") from error
 
 
-def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
+def _sheet_cells(path: Path, sheet: str | None) -> tuple[pd.DataFrame, set[str]]:
+    """The cells as text, and those of them that the sheet holds as numbers with a fraction."""
     # pandas relies on a default that calamine has deprecated, and offers no way to set it.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
@@ -105,7 +109,9 @@ def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
             f"{path.name!r} has data in the sheets {quote(used)}. "
             "Name the one to read (sheet= in read, --sheet on the command line)."
         )
-    return sheets[sheet or used[0]].map(str).astype("str")
+    values = sheets[sheet or used[0]]
+    cells, fractions = values.map(str), values.map(lambda value: isinstance(value, float))
+    return cells.astype("str"), set(cells.to_numpy()[fractions.to_numpy()])
 
 
 def _read_labelled(path: Path, encoding: str | None, na: Codes | Mapping[Hashable, Codes]) -> pd.DataFrame:
@@ -135,7 +141,7 @@ def _read_labelled(path: Path, encoding: str | None, na: Codes | Mapping[Hashabl
 
 def _blank(frame: pd.DataFrame, na: Codes | Mapping[Hashable, Codes]) -> pd.DataFrame:
     """Turn the user's codes into gaps. A code matches both as text and as a number."""
-    by_column = na if isinstance(na, Mapping) else {...: na}
+    by_column = na if isinstance(na, Mapping) else {} if na is None else {...: na}
     pairs = [(name, given) for key, given in by_column.items() for name in (frame.columns if key is ... else [key])]
     for name, given in pairs:
         if name not in frame.columns:

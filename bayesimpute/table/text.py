@@ -13,7 +13,8 @@ from bayesimpute.table.kinds import IDENTIFIER_NAME
 
 MARKERS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", ".")
 """Text that means a gap in any column, in lower case."""
-NUMERIC_MARKERS = (*MARKERS, "-", "--", "–", "—", "?", "..", "none", "missing")
+SHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
+NUMERIC_MARKERS = (*MARKERS, *SHEET_ERRORS, "-", "--", "–", "—", "?", "..", "none", "missing")
 """Text that means a gap among numbers or dates, but could be a label elsewhere."""
 
 # A number as people write it, with thousands separators, either decimal mark, a currency or a percent sign.
@@ -21,7 +22,9 @@ NUMBER_LIKE = re.compile(
     r"\(?[-+−]?[$€£¥]?\s?[-−]?((\d{1,3}([,.'’\s]\d{2,3})*[,.'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s?[%€]?\)?"
 )
 PADDED_CODE = r"0\d+"
+STATA_DATE = r"\d\d?[A-Za-z]{3}\d{4}"
 DATE_LIKE = re.compile(
+    rf"{STATA_DATE}|"
     r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b.*|(\d{1,2}\.? [A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d{1,2}),? \d{4}\b.*"
 )
 LABELS_TO_JUDGE, MOST_STRAYS = 2000, 20

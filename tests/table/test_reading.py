@@ -31,17 +31,21 @@ SAME = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "tabs": CLEAN.replace(",", "\t"),
     "space-separated": CLEAN.replace(",,", ",NA,").replace(",\n", ",NA\n").replace(",", " "),
+    "aligned": " name  age  income day\n Ann   34  1200.5 2021-03-02 \n Bo    NA   80.25 2021-07-15\n Cy  51 NA NA\n",
     "european": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
     "spaces": CLEAN.replace(",", " , "),
     "currency": CLEAN.replace("1200.5", '"$1,200.50"'),
     "trailing separators": CLEAN.replace("\n", ",\n") + ",,,,\n\n",
     "day first": CLEAN.replace("2021-03-02", "02/03/2021").replace("2021-07-15", "15/07/2021"),
+    "stata dates": CLEAN.replace("2021-03-02", "02mar2021").replace("2021-07-15", "15jul2021"),
     "month names": CLEAN.replace("2021-03-02", "2 Mar 2021").replace("2021-07-15", "15 Jul 2021"),
 }
 SAME_WITH_A_NOTE = {
     "title": ("\nStaff survey\n\n" + CLEAN, "above the table: 'Staff survey'"),
     "padded title": ("Staff survey,,,\n,,,\n" + CLEAN, "above the table: 'Staff survey'"),
     "footnote": (CLEAN + ",,,\nSource: payroll,,,\n", "below the table"),
+    "typed footnote": (CLEAN + "\nSource: payroll\n", "below the table: 'Source: payroll'"),
+    "failed formula": (CLEAN.replace("NA", "#DIV/0!"), "read '#DIV/0!' as missing"),
     "empty row": (CLEAN.replace("Bo", "\nBo"), "empty rows"),
     "dot": (CLEAN.replace("NA", "."), r"'income': read '\.' as missing"),
     "n/a": (CLEAN.replace("Bo,", "Bo,n/a"), "'age': read 'n/a' as missing"),
@@ -67,6 +71,7 @@ def test_what_is_skipped_is_reported(read, text, note):
         ("a;b\n1.234;1\n", "decimals or thousands", {"decimal": ","}, 1234),
         ("a,b\n01/02/2024,1\n", "day or the month", {"date_format": "%d/%m/%Y"}, pd.Timestamp("2024-02-01")),
         ("a,b\né,1\n".encode("cp1252"), "encoding", {"encoding": "cp1252"}, "é"),
+        ("a,b\nx,1\n".encode("utf-16-le"), "encoding", {"encoding": "utf-16-le"}, "x"),
     ],
 )
 def test_an_ambiguous_file_needs_an_option(read, text, message, option, value):
@@ -80,6 +85,8 @@ def test_an_ambiguous_file_needs_an_option(read, text, message, option, value):
     [
         ("", "empty"),
         (CLEAN + "Di,4", "Row 5 .* has 2 cells"),
+        (CLEAN + "\n4", "Row 6 .* has 1 cells"),
+        (CLEAN + "Di", "Row 5 .* has 1 cells"),
         (CLEAN.replace("name,", ""), "Row 1 .* has 3 cells"),
         (CLEAN + "Total,85,1280.75,\n", "'Total'"),
         (CLEAN.replace("income", "age"), "'age' is used twice"),
@@ -117,6 +124,7 @@ def test_an_accent_has_one_encoding(read):
 def test_codes_for_gaps(read):
     text = "a,b\n-99.0,-99\n1,2\n"
     assert read(text, na=[-99]).isna().sum().tolist() == [1, 1]
+    assert not read("a\nNone\nmild\n", na=None)["a"].hasnans
     assert read(text, na={"a": "-99"}).isna().sum().tolist() == [1, 0]
     with pytest.raises(bi.DataError, match="no column 'c'"):
         read(text, na={"c": 1})
@@ -136,6 +144,25 @@ def test_a_workbook_with_several_sheets(tmp_path):
     with pytest.raises(bi.DataError, match="'pilot', 'main'"):
         bi.read(tmp_path / "book.xlsx")
     pd.testing.assert_frame_equal(bi.read(tmp_path / "book.xlsx", sheet="main"), EXPECTED)
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_sheet_keeps_its_numbers_beside_text_with_a_decimal_comma(tmp_path, decimal):
+    pd.DataFrame({"stored": [2.345, 1.234], "typed": ["1,5", "2,5"]}).to_excel(tmp_path / "book.xlsx", index=False)
+    assert bi.read(tmp_path / "book.xlsx", decimal=decimal).to_numpy().tolist() == [[2.345, 1.5], [1.234, 2.5]]
+
+
+def test_spaces_separate_two_columns_of_numbers_but_not_of_names(read):
+    assert read('"a" "b  c"\n1 2\n3 4\n').to_dict("list") == {"a": [1, 3], "b  c": [2, 4]}
+    assert list(read("full name\nAnn Lee\nBo Yu\n")) == ["full name"]
+
+
+@pytest.mark.filterwarnings("ignore::bayesimpute.ImputationWarning")
+@pytest.mark.parametrize(
+    ("cell", "value"), [("007", "007"), ("0x1F", "0x1F"), ("-nan", "-nan"), ("1,5", "1,5"), ("+2", 2)]
+)
+def test_one_odd_cell_far_down_a_column_of_numbers(read, cell, value):
+    assert read("a;b\n" + "0.25;1\n" * 1000 + f"{cell};1\n")["a"].iloc[-1] == value
 
 
 def test_a_sheet_of_notes_is_passed_over(tmp_path):
