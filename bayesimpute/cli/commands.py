@@ -1,5 +1,6 @@
 """What each command does. Each takes the parsed arguments and returns an exit code."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -88,9 +89,13 @@ def pool(arguments: Namespace) -> int:
 
 def compare(arguments: Namespace) -> int:
     methods = arguments.methods and [name.strip() for name in arguments.methods.split(",")]
-    rules = column_rules(arguments)
-    print(bi.compare(read_table(arguments), analysis(arguments), methods, columns=rules, seed=arguments.seed))
-    return 0
+    data, rules = read_table(arguments), column_rules(arguments)
+    with warnings.catch_warnings(record=True, action="always", category=bi.ImputationWarning) as caught:
+        comparison = bi.compare(data, analysis(arguments), methods, columns=rules, seed=arguments.seed)
+    for warning in caught:
+        warnings.warn(warning.message, stacklevel=1)
+    print(comparison)
+    return AUDIT_FAILED if any(warning.category is bi.ConvergenceWarning for warning in caught) else 0
 
 
 def _check_output(output: Path, source: Path, data: pd.DataFrame, m: int) -> None:

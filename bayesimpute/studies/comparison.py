@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.classical.task import Task
-from bayesimpute.errors import DataError, ImputationWarning, warn
+from bayesimpute.errors import ConvergenceWarning, DataError, ImputationWarning, warn
 from bayesimpute.plots.forest import forest
 from bayesimpute.pooling.display import Displayed, Summary
 from bayesimpute.studies.estimators import COLUMNS
@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 
 
 class Outcome(NamedTuple):
-    """One method's run on one table. `table` is None if it raised `error`."""
+    """One method's run on one table. `table` is None if it raised `error`. `unconverged` are some of its warnings."""
 
     table: pd.DataFrame | None
     seconds: float
     notes: list[str]
     warnings: list[str]
     error: Exception | None = None
+    unconverged: Container[str] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +104,7 @@ def compare(
         alerts = outcome.warnings + ([f"Failed. {describe(outcome.error)}"] if outcome.error else [])
         notes[label] = outcome.notes + alerts
         for alert in alerts:
-            warn(f"{label}: {alert}")
+            warn(f"{label}: {alert}", ConvergenceWarning if alert in outcome.unconverged else ImputationWarning)
     return Comparison(pd.concat(tables, names=["method", "term"]), notes, failures)
 
 
@@ -132,7 +133,8 @@ def run_methods(task: Task, methods: Mapping[str, Method]) -> dict[str, Outcome]
             except Exception as error:
                 failure = error
         heard = list(dict.fromkeys(str(warning.message) for warning in caught))
-        outcomes[label] = Outcome(table, time.process_time() - start, notes, heard, failure)
+        unconverged = {str(warning.message) for warning in caught if warning.category is ConvergenceWarning}
+        outcomes[label] = Outcome(table, time.process_time() - start, notes, heard, failure, unconverged)
     return outcomes
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import bayesimpute as bi
 from bayesimpute.cli import main
+from bayesimpute.sampling.run import Run
 from bayesimpute.table.files import stack, unstack, write
 
 
@@ -90,6 +91,14 @@ def test_compare(survey, run):
     code, out, _ = run("compare survey.csv y~x --na -99 --methods listwise,mean")
     assert code == 0
     assert f"{np.polyfit(survey.x[10:], survey.y[10:], 1)[0]:.4g}" in out
+
+
+def test_compare_exits_as_impute_does_when_the_audit_fails(survey, run, monkeypatch):
+    monkeypatch.setattr(Run, "sample", lambda run, _, sample=Run.sample: sample(run, 20))
+    code, out, error = run("compare survey.csv y~x --na -99 --methods mean,rubin --seed 1")
+    assert code == 3
+    assert "rubin" in out
+    assert "Warning: rubin: " in error
 
 
 @pytest.mark.parametrize(
