@@ -31,7 +31,7 @@ from bayesimpute.pooling.rubin import Pooled
 from bayesimpute.sampling.memory import check_extension
 from bayesimpute.sampling.run import Run
 from bayesimpute.table.events import Event
-from bayesimpute.table.files import stack
+from bayesimpute.table.long import stack
 from bayesimpute.table.table import Table
 
 if TYPE_CHECKING:

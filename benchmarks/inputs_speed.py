@@ -18,10 +18,12 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyreadstat
 from pystatistics.mice import MICEDesign, mice
 from pystatistics.mvnmle import mlest
+from sklearn.datasets import load_diabetes
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 
 import bayesimpute as bi
@@ -191,11 +193,15 @@ def tasks():
 
 
 def usage(arguments):
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments} failed.")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss
+    """A command's CPU seconds and peak memory. The system's own peak would include that of this process."""
+    start, peak = sum(os.times()[2:4]), 0
+    with psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.status() != psutil.STATUS_ZOMBIE:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        if process.wait():
+            raise SystemExit(f"{arguments} failed.")
+    return sum(os.times()[2:4]) - start, peak
 
 
 def seconds(work):
@@ -234,6 +240,16 @@ def line(name, peer, rows, prepare, seed):
     return [*cells, f"{theirs / ours:.2g}", f"{ours / tenth_time:.1f}", f"{memory / tenth_memory:.1f}"]
 
 
+def errors(seed):
+    """The root mean squared error in unseen rows of the standardised diabetes data, with 15% of cells deleted."""
+    truth = load_diabetes().data
+    truth /= truth.std(axis=0)
+    gappy = np.where(np.random.default_rng(seed).random(truth.shape) < 0.15, np.nan, truth)
+    for imputer in BayesianImputer(random_state=seed), IterativeImputer(), KNNImputer():
+        misses = (imputer.fit(gappy[:300]).transform(gappy[300:]) - truth[300:])[np.isnan(gappy[300:])]
+        yield f"{type(imputer).__name__} {np.sqrt(np.mean(misses**2)):.2f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
@@ -246,6 +262,8 @@ def main():
         for task in tasks():
             if not arguments.words or any(word.lower() in task[0].lower() for word in arguments.words):
                 print("|", " | ".join(line(*task, arguments.seed)), "|", flush=True)
+    if not arguments.words:
+        print("\nRMSE in new rows of the diabetes data:", ", ".join(errors(arguments.seed)))
 
 
 if __name__ == "__main__":

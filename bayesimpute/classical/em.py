@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.classical.em_fit import Errors, maximum_likelihood
-from bayesimpute.errors import ConvergenceWarning, DataError, warn
+from bayesimpute.errors import DataError, warn
 from bayesimpute.table.events import Event
 from bayesimpute.table.numeric import numeric_view
 from bayesimpute.table.table import Table
@@ -85,8 +85,7 @@ def em(data: pd.DataFrame, errors: Errors = "normal", *, df: float | None = None
     if not view.names:
         raise DataError(f"No column can be estimated. {'; '.join(map(str, view.events))}. Pass columns that vary.")
     fit = maximum_likelihood(view.values, view.names, errors, df)
-    if not fit.converged:
-        warn(f"EM had not converged after {fit.steps} steps. Drop the columns with fewest values.", ConvergenceWarning)
+    fit.warn_unless_converged()
     names = pd.Index(view.names)
     observed = (~np.isnan(view.values)).astype(np.float32)
     scale = pd.DataFrame(np.where(observed.T @ observed > 0, fit.scale, np.nan), names, names)

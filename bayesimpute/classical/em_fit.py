@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesimpute.classical import em_errors
-from bayesimpute.errors import DataError
+from bayesimpute.errors import ConvergenceWarning, DataError, warn
 from bayesimpute.kernels.expectation import expect_gaps
 from bayesimpute.table.patterns import find_patterns
 
@@ -40,6 +40,11 @@ class Estimate(NamedTuple):
     converged: bool
     shape: dict[str, float]
     weights: np.ndarray
+
+    def warn_unless_converged(self) -> None:
+        if not self.converged:
+            advice = "Drop the columns with fewest values."
+            warn(f"EM had not converged after {self.steps} steps. {advice}", ConvergenceWarning)
 
 
 def maximum_likelihood(

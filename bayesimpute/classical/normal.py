@@ -7,17 +7,13 @@ import numpy as np
 from bayesimpute.classical.em_fit import Cases, Estimate, maximum_likelihood
 from bayesimpute.classical.features import INDICATED_KINDS, Features, decode_tables, fill_unmodelled
 from bayesimpute.classical.task import Filled, Task
-from bayesimpute.errors import ConvergenceWarning, check_count, warn
+from bayesimpute.errors import check_count
 from bayesimpute.table.table import Fills
 
 
 def fit_normal(values: np.ndarray, names: Sequence[Hashable]) -> Estimate:
     estimate = maximum_likelihood(values, names, tolerance=1e-8)
-    if not estimate.converged:
-        warn(
-            f"EM had not converged after {estimate.steps} steps. Drop the columns with fewest values.",
-            ConvergenceWarning,
-        )
+    estimate.warn_unless_converged()
     return estimate
 
 

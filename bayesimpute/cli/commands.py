@@ -14,6 +14,7 @@ from bayesimpute.errors import DataError
 from bayesimpute.report.path import check_report_path
 from bayesimpute.table import files
 from bayesimpute.table.boundary import MOST_CELLS
+from bayesimpute.table.long import check_stackable, unstack
 
 DEMO_FORMULA, DEMO_TERM = "emptot ~ nj * treatment", "nj:treatment"
 
@@ -81,8 +82,11 @@ def impute(arguments: Namespace) -> int:
 
 
 def pool(arguments: Namespace) -> int:
-    tables = files.unstack(read_table(arguments))
-    options = {"columns": column_rules(arguments), "weights": arguments.weights, "cluster": arguments.cluster}
+    tables = unstack(read_table(arguments))
+    # A column that the formula cannot be reading needs no kind, which a text file does not record.
+    unread = [name for name in tables[0] if str(name) not in arguments.formula and name != arguments.weights]
+    rules = dict.fromkeys(unread, bi.Column(role="ignore")) | column_rules(arguments)
+    options = {"columns": rules, "weights": arguments.weights, "cluster": arguments.cluster}
     print(bi.pool_analysis(tables, analysis(arguments), **options))
     return 0
 
@@ -103,7 +107,7 @@ def _check_output(output: Path, source: Path, data: pd.DataFrame, m: int) -> Non
     if output.exists() and output.samefile(source):
         raise DataError(f"{str(output)!r} is the input file, which is never overwritten. Name another with -o.")
     files.check_target(output, rows=len(data) * (m + 1))
-    files.stack(data.head(0), [])
+    check_stackable(data)
     if data.size * (m + 1) > MOST_CELLS:
         raise DataError(
             f"The output would have {data.size * (m + 1):,} cells, and the limit is {MOST_CELLS:,}. Use a smaller -m, "

@@ -1,5 +1,6 @@
 """Turn a command's arguments into the library's inputs."""
 
+import re
 from argparse import Namespace
 from collections.abc import Hashable
 
@@ -15,6 +16,8 @@ def read_table(arguments: Namespace) -> pd.DataFrame:
     na: dict[Hashable, list[str]] = {}
     for given in arguments.na:
         name, _, code = given.rpartition("=")
+        if re.fullmatch(r"-?[\d.]+(, ?-?[\d.]+)+", code):
+            raise DataError(f"--na takes one code, not {code!r}. Repeat --na for each, and give decimals a point.")
         na.setdefault(name or ..., []).append(code)
     options = {name: getattr(arguments, name) for name in ("sheet", "encoding", "decimal", "date_format")}
     data = bi.read(arguments.file, na=na, **options)

@@ -172,7 +172,8 @@ def _to_integers(cells: pa.Array) -> pd.Series:
 
 
 def _read_others(text: pd.Series, seen: list[str], date_format: str | None) -> pd.Series | None:
-    if mostly(DATE_LIKE, seen):
+    as_named = date_format and seen and not pd.to_datetime(seen, format=date_format, errors="coerce", utc=True).hasnans
+    if as_named or mostly(DATE_LIKE, seen):
         return _read_dates(text, seen, date_format)
     if seen and seen[0].lower() in BOOLEANS and not _without(text, BOOLEANS).count():
         true = text.isin(_in_any_case(BOOLEANS[1:]).tolist())

@@ -1,4 +1,4 @@
-"""Data files, and the long layout in which completed tables are exchanged."""
+"""Write a data file."""
 
 import os
 import re
@@ -11,50 +11,17 @@ import pandas as pd
 
 from bayesimpute.errors import DataError, warn
 from bayesimpute.table.atomic import replacing
+from bayesimpute.table.long import LAYOUT_NAMES
 from bayesimpute.table.variable import densify
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".dta", ".sav")
 MOST_SHEET_ROWS, LONGEST_SHEET_TEXT = 1_048_575, 32_767
-# Neither Stata nor SPSS allows a name to start with a dot. These are the names that their own imports look for.
-LAYOUT_NAMES = {".dta": {".imp": "_mj", ".id": "_mi"}, ".sav": {".imp": "Imputation_", ".id": "Row_"}}
 RESERVED_NAMES = {
     ".dta": re.compile(
         r"byte|double|float|if|in|int|long|using|with|strL|str\d+|_all|_b|_coef|_cons|_n|_N|_pi|_rc|_se"
     ),
     ".sav": re.compile(r"(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with|_.*"),
 }
-
-
-def stack(original: pd.DataFrame | None, completed_tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """The tables one below the other, as in mice: `.imp` numbers the table and `.id` the row, both from 1.
-
-    The `original`, with its gaps, comes first as ``.imp == 0``. Pass None to leave it out.
-    """
-    tables = [*([] if original is None else [original]), *completed_tables]
-    for name in (".imp", ".id"):
-        if name in tables[0].columns:
-            raise DataError(f"The table already has a column {name!r}, which the long layout needs. Rename or drop it.")
-    rows, index = len(tables[0]), tables[0].index
-    long = pd.concat(tables, ignore_index=index.name is None and index.equals(pd.RangeIndex(rows)))
-    long = long.copy()  # Joins the columns' blocks, without which pandas warns about inserting into a wide table.
-    long.insert(0, ".id", np.tile(np.arange(1, rows + 1), len(tables)))
-    long.insert(0, ".imp", np.repeat(np.arange(len(tables)) + (original is None), rows))
-    return long
-
-
-def unstack(long: pd.DataFrame) -> list[pd.DataFrame]:
-    """The completed tables of a long table from `stack`, mice, Stata or SPSS, without the original."""
-    layouts = [(".imp", ".id"), *(tuple(names.values()) for names in LAYOUT_NAMES.values()), ("_mi_m", "_mi_id")]
-    for number, row in layouts:
-        if number in long.columns:
-            if long[number].hasnans:
-                raise DataError(f"Column {number!r} has gaps, so some rows belong to no table. Fill or delete them.")
-            data = long.drop(columns=[number, row], errors="ignore")
-            groups = data.groupby(long[number].to_numpy())
-            return [table.reset_index(drop=True) for key, table in groups if key != 0]
-    raise DataError(
-        "The table has no column '.imp' to number its imputations. Pass the output of `bayesimpute impute`."
-    )
 
 
 def check_target(path: str | os.PathLike, rows: int) -> None:
@@ -150,10 +117,9 @@ def _write_labelled(frame: pd.DataFrame, path: Path, known_codes: dict[Hashable,
             labels[name] = dict(zip(codes, levels, strict=True))
             measures[name] = "ordinal" if column.cat.ordered else "nominal"
             column = pd.Series(np.array([*codes, np.nan])[column.cat.codes])
-        # The library reads cell by cell, which is slow for Arrow's text.
-        columns[name] = column.astype(
-            float if column.dtype.kind in "iufb" else object if column.dtype == "str" else column.dtype
-        )
+        elif column.dtype == "str":
+            column = column.astype(object)  # The library reads cell by cell, which is slow for Arrow's text.
+        columns[name] = column.astype(float) if column.dtype.kind in "iufb" else column
     options: dict[str, Any] = {"column_labels": [name[:80] for name in frame.columns], "variable_value_labels": labels}
     try:
         if suffix == ".dta":

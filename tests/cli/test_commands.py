@@ -8,7 +8,8 @@ import pytest
 import bayesimpute as bi
 from bayesimpute.cli import main
 from bayesimpute.sampling.run import Run
-from bayesimpute.table.files import stack, unstack, write
+from bayesimpute.table.files import write
+from bayesimpute.table.long import stack, unstack
 
 
 @pytest.fixture
@@ -87,6 +88,12 @@ def test_pool_skips_the_original(survey, run, suffix):
     assert run(f"pool long{suffix} y~x") == (0, f"{bi.pool_analysis(tables, 'y~x')}\n", "")
 
 
+def test_pool_reads_what_impute_wrote_without_the_options_for_other_columns(survey, run):
+    survey.assign(rooms=["1", "2", "3", "4+"] * 20).to_csv("survey.csv", index=False)
+    assert run("impute survey.csv -o long.csv -m 2 --seed 1 --order rooms=1,2,3,4+")[0] == 0
+    assert run("pool long.csv y~x")[0] == 0
+
+
 def test_compare(survey, run):
     code, out, _ = run("compare survey.csv y~x --na -99 --methods listwise,mean")
     assert code == 0
@@ -110,6 +117,7 @@ def test_compare_exits_as_impute_does_when_the_audit_fails(survey, run, monkeypa
         ("describe survey.csv --kind x", "equals sign"),
         ("describe survey.csv --order grade=low,high", "also holds 'mid'"),
         ("describe survey.csv --encoding klingon", "unknown encoding"),
+        ("describe survey.csv --na y=98,99", "Repeat --na"),
         ("pool survey.csv y~x", "no column '.imp'"),
         ("compare survey.csv y~x --methods magic", "magic"),
         ("compare survey.csv y~z --methods mean", "no column 'z'"),

@@ -8,7 +8,8 @@ from table.test_dtypes import COLUMNS
 
 import bayesimpute as bi
 from bayesimpute.table.atomic import replacing
-from bayesimpute.table.files import SUFFIXES, check_target, stack, unstack, write
+from bayesimpute.table.files import SUFFIXES, check_target, write
+from bayesimpute.table.long import stack, unstack
 
 ORIGINAL = pd.DataFrame(
     {

@@ -117,6 +117,11 @@ def test_a_case_with_only_its_number_is_no_footnote(read):
         assert read("id,x,y\n1,2,3\n\n2,,\n")["id"].tolist() == [1, 2]
 
 
+def test_a_named_date_format_need_not_look_like_a_date(read):
+    table = read("month,x\n2021-03,a\n2021-04,b\n", date_format="%Y-%m")
+    assert table.to_dict("list") == {"month": list(pd.to_datetime(["2021-03-01", "2021-04-01"])), "x": ["a", "b"]}
+
+
 def test_an_accent_has_one_encoding(read):
     assert read("a,b\ncaf\u00e9,1\ncafe\u0301,2\n")["a"].nunique() == 1
 
