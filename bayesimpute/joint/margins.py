@@ -1,6 +1,7 @@
 """The maps between a column's values and the scale on which its block models it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -27,16 +28,16 @@ class Segments:
     def count(self) -> int:
         return len(self.knots) - 1
 
-    @property
+    @cached_property
     def is_learnt(self) -> np.ndarray:
         return (np.arange(self.count) >= self.learnt[0]) & (np.arange(self.count) < self.learnt[1])
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
         mass = np.diff(special.ndtr(self.knots)) * self.is_learnt
         return mass / (mass.sum() or 1)
 
-    @property
+    @cached_property
     def intercepts(self) -> np.ndarray:
         """Chosen so that a standard normal score has a latent of mean near zero, whatever the slopes."""
         low, high = self.knots[:-1], self.knots[1:]

@@ -1,7 +1,6 @@
 """The decorator that compiles every kernel and caches it on disk."""
 
 import hashlib
-import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -25,10 +24,10 @@ def leaf_kernel(function: Callable[..., Any]) -> Any:
 
 
 def _compile(function: Callable[..., Any], **options: bool) -> Any:
-    # Numba notices edits to a kernel's own file only, so the folder's name covers the files that it calls.
+    # Numba notices edits to a kernel's own file only, so the cache folder's name covers all the kernels.
     chosen = numba.config.CACHE_DIR
     root = chosen or platformdirs.user_cache_dir("bayesimpute")
-    numba.config.CACHE_DIR = str(Path(root, _source_digest(function.__module__)))
+    numba.config.CACHE_DIR = str(Path(root, _source_digest()))
     try:
         return numba.njit(
             cache=True, nogil=True, error_model="numpy", fastmath=FAST_MATH, no_cfunc_wrapper=True, **options
@@ -38,11 +37,6 @@ def _compile(function: Callable[..., Any], **options: bool) -> Any:
 
 
 @cache
-def _source_digest(module_name: str) -> str:
-    """A hash of a module's source and of the kernel modules that it imports from."""
-    module = sys.modules[module_name]
-    origins = {str(getattr(value, "__module__", "")) for value in vars(module).values()}
-    imported = sorted(name for name in origins - {module_name} if name.startswith(str(__package__)))
-    digest = hashlib.sha256(Path(str(module.__file__)).read_bytes())
-    digest.update("".join(map(_source_digest, imported)).encode())
-    return digest.hexdigest()[:16]
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]

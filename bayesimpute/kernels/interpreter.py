@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.held import Held
 from bayesimpute.kernels.numerics import interpolate
 
 WIDTH = 128
@@ -165,3 +166,9 @@ def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random
                 elif op == Op.POISSON:
                     for i in range(n):
                         r[t, i] = rng.poisson(min(r[a, i], 1e15)) if r[a, i] >= 0 else math.nan
+
+
+@kernel
+def run_held(held: Held) -> None:
+    """`held` has the arguments of `run`."""
+    run(*held.arguments)

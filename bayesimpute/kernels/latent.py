@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.kernels.compiled import kernel, leaf_kernel
+from bayesimpute.kernels.held import Held
 from bayesimpute.kernels.latent_parameters import Parameters, describe, draw_parameters, set_weights
 from bayesimpute.kernels.margin import Margins, ScalePrior, add_segment_sums, update_margin
 from bayesimpute.kernels.numerics import (
@@ -17,7 +18,7 @@ from bayesimpute.kernels.numerics import (
     solve_upper,
 )
 from bayesimpute.kernels.products import add_four_rows, cross_products, multiply
-from bayesimpute.kernels.trace import Recorder, record
+from bayesimpute.kernels.trace import record
 
 # One pass over the table gives this many columns the part of their conditional means that the others explain.
 PANEL = 4
@@ -214,11 +215,13 @@ def _draw_columns(block: Block, precision: np.ndarray, learn: bool, rng: np.rand
 
 
 @kernel
-def sweep(block: Block, learn: bool, recorder: Recorder, trace: np.ndarray, rng: np.random.Generator) -> None:
+def sweep(held: Held, learn: bool, trace: np.ndarray) -> None:
     """Sweep once for each row of `trace` and record it there, or once unrecorded if `trace` is empty.
 
-    With `learn` false the parameters and margins stay as they are, and only latent cells are drawn.
+    `held` is a `Block`, a `Recorder` and a generator. With `learn` false the parameters and margins stay as they
+    are, and only latent cells are drawn.
     """
+    block, recorder, rng = held.arguments
     matrix, parameters = block.matrix, block.parameters
     p, d = parameters.weights.shape
     precision, turned = np.empty((p, d)), np.empty((p, p))

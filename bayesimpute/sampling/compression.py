@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesimpute.kernels import latent as kernel
+from bayesimpute.kernels.held import hold
 from bayesimpute.kernels.trace import Recorder
 from bayesimpute.sampling.latent_layout import list_patterns, lists
 
@@ -35,20 +36,20 @@ class Compression:
         self._rows = lists(np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]))
         self._counts = gaps.sum(axis=1)
 
-    def sweeper(self, full: kernel.Block, recorder: Recorder) -> Callable[[np.ndarray, np.random.Generator], None]:
+    def sweeper(self, full: kernel.Block, recorder: Recorder, rng: np.random.Generator) -> Callable[[np.ndarray], None]:
         """A function that fills a trace as `kernel.sweep` would. It moves the parameters, and not the real gaps."""
         latents = full.latents._replace(
             pattern_columns=self._columns, pattern_rows=self._rows, spare_rows=self._spare_rows
         )
         block = full._replace(matrix=self._matrix.copy(), gram=full.gram.copy(), latents=latents, has_latents=False)
         recorder, summaries = recorder._replace(slots=recorder.slots[:0]), slice(len(recorder.chosen), None)
-        gappy = self._counts > 0
+        held, gappy = hold(block, recorder, rng), self._counts > 0
 
-        def sweep(trace: np.ndarray, rng: np.random.Generator) -> None:
+        def sweep(trace: np.ndarray) -> None:
             for k in range(len(trace)):
                 block.matrix[:] = self._matrix
-                kernel.sweep(block, False, recorder, trace[:0], rng)
-                kernel.sweep(block, True, recorder, trace[k : k + 1], rng)
+                kernel.sweep(held, False, trace[:0])
+                kernel.sweep(held, True, trace[k : k + 1])
                 drawn = (block.matrix[-len(gappy) :] * self._gaps)[gappy]
                 mean, square = np.array([drawn @ block.matrix[0], (drawn**2).sum(axis=1)]) / self._counts[gappy]
                 trace[k, summaries] = np.column_stack([mean, np.sqrt(np.maximum(square - mean**2, 0))]).ravel()

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesimpute.kernels import trace
+from bayesimpute.kernels import interpreter, trace
+from bayesimpute.kernels.held import hold
 from bayesimpute.sampling.block_sampler import Point
 from bayesimpute.sampling.chain import Snapshot
 from bayesimpute.sampling.finishing import finish, shifted
@@ -34,12 +35,19 @@ class GibbsChain:
         sampler, state = self.sampler, self.state
         self._updates, self._recorder = [block.bind(state) for block in sampler.blocks], sampler.recorder(state)
         self._whole_sweeps = sampler.lone_block and sampler.lone_block.sweeper(state, self._recorder)
+        self._moves = sampler.moves and hold(sampler.moves, state.cells, state.numbers, state.rng)
+
+    def draw_from(self, rng: np.random.Generator) -> None:
+        if rng is not self.state.rng:
+            self._wake()
+            self.state.rng = rng
+            self._bind()
 
     def rest(self) -> None:
         """Keep only the unknown cells until they are next needed, so that only running chains hold a whole table."""
         if self.state.cells.nbytes >= FEWEST_BYTES_TO_REST:
             self._resting_at, self.state.cells = self.point(), np.empty((0, 0))
-            del self._updates, self._recorder, self._whole_sweeps
+            del self._updates, self._recorder, self._whole_sweeps, self._moves
 
     def _wake(self) -> None:
         if (point := self._resting_at) is not None:
@@ -54,7 +62,8 @@ class GibbsChain:
             update(learn, self._warmed if warming_up else None)
         for column in self.sampler.cluster_columns.values():
             column.move(self.state, learn)
-        self.state.run(self.sampler.moves)
+        if self._moves is not None:
+            interpreter.run_held(self._moves)
         self._warmed += warming_up
 
     def warm_up(self, sweeps: int) -> None:
@@ -71,7 +80,7 @@ class GibbsChain:
         self._wake()
         draws = np.empty((sweeps, len(self.sampler.quantities)))
         if self._whole_sweeps and sweeps:
-            self._whole_sweeps(draws, self.state.rng)
+            self._whole_sweeps(draws)
             return draws
         for draw in draws if self.sampler.blocks or self.sampler.moves else ():
             self.sweep()

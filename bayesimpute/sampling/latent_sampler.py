@@ -24,6 +24,7 @@ from bayesimpute.joint.families.base import random_step
 from bayesimpute.joint.margins import FixedMargin, RankMargin
 from bayesimpute.joint.ranks import bootstrapped_values
 from bayesimpute.kernels import latent as kernel
+from bayesimpute.kernels.held import hold
 from bayesimpute.kernels.latent_parameters import Parameters, describe, set_weights
 from bayesimpute.kernels.margin import Margins
 from bayesimpute.kernels.trace import Recorder
@@ -200,15 +201,16 @@ class LatentSampler(BlockSampler[LatentBlock]):
         block, nothing = self.kernel_block(state), np.empty((0, 0))
         none = lists([])
         recorder = Recorder(state.cells, state.numbers, none.items, none.items, none.starts, none.items)
-        return lambda learn, _: kernel.sweep(block, learn, recorder, nothing, state.rng)
+        held = hold(block, recorder, state.rng)
+        return lambda learn, _: kernel.sweep(held, learn, nothing)
 
-    def sweeper(self, state: State, recorder: Recorder) -> Callable[[np.ndarray, np.random.Generator], None]:
+    def sweeper(self, state: State, recorder: Recorder) -> Callable[[np.ndarray], None]:
         """A function that sweeps once for each row of a trace, for a model that is this block alone."""
         block = self.kernel_block(state)
         if not self.compressible:
-            return partial(kernel.sweep, block, True, recorder)
+            return partial(kernel.sweep, hold(block, recorder, state.rng), True)
         self._compression = self._compression or Compression(block.matrix, np.array([role.gaps for role in self.roles]))
-        return self._compression.sweeper(block, recorder)
+        return self._compression.sweeper(block, recorder, state.rng)
 
     def kernel_block(self, state: State) -> kernel.Block:
         matrix = self._matrix.of(state)

@@ -60,6 +60,6 @@ class Nuts(PymcSampler):
 
     def _at(self, point: Point, rng: np.random.Generator | None = None) -> GibbsChain:
         if rng is not None:
-            self._calculator.state.rng = rng
+            self._calculator.draw_from(rng)
         self._calculator.set_point(self._transforms.natural(point))
         return self._calculator

@@ -86,7 +86,7 @@ class GibbsStep(BlockedStep):
         if self._chain is None:
             self._chain = self._gibbs.new_chain(self.rng)
             self._chain.warm_up(self._gibbs.warm_up_sweeps * self._learn)
-        self._chain.state.rng = self.rng
+        self._chain.draw_from(self.rng)
         self._chain.set_point(self.transforms.natural(point))
         self._chain.sweep(self._learn)
         new = self.transforms.unconstrained(self._chain.point())
