@@ -5,18 +5,6 @@ from html import escape
 import pandas as pd
 
 
-class Summary(pd.DataFrame):
-    """A DataFrame that prints all its columns. In a terminal, pandas would put dots in place of the intervals."""
-
-    @property
-    def _constructor(self) -> type["Summary"]:
-        return Summary
-
-    def __repr__(self) -> str:
-        with pd.option_context("display.max_columns", 20, "display.width", 120):
-            return super().__repr__()
-
-
 class Displayed:
     """A result that shows as a title, a table and notes, in a terminal and in a notebook."""
 

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import special
 
 from bayesimpute.errors import DataError
-from bayesimpute.pooling.display import Summary
 
 
 def t_table(terms: pd.Index, estimate: np.ndarray, se: np.ndarray, df: np.ndarray, level: float = 0.95) -> pd.DataFrame:
@@ -19,7 +18,7 @@ def t_table(terms: pd.Index, estimate: np.ndarray, se: np.ndarray, df: np.ndarra
         p = 2 * special.stdtr(np.maximum(df, 1e-3), -np.abs(estimate / se))
         margin = special.stdtrit(df, (1 + level) / 2) * se
     table = {"estimate": estimate, "se": se, "df": df, "p": p, "lower": estimate - margin, "upper": estimate + margin}
-    return Summary(table, index=terms)
+    return pd.DataFrame(table, index=terms)
 
 
 def back_transformed(summary: pd.DataFrame, back: Callable[[Any], Any]) -> pd.DataFrame:

@@ -9,7 +9,6 @@ from scipy import special
 
 from bayesimpute.convergence.statistics import diagnose, mcse
 from bayesimpute.errors import DataError, warn
-from bayesimpute.pooling.display import Summary
 from bayesimpute.pooling.fits import Fit, align
 from bayesimpute.pooling.importance import EFFECTIVE_DRAWS
 
@@ -88,4 +87,4 @@ def by_chain(values: Any, chains: int) -> np.ndarray:
 
 def summary_frame(names: Any, mean: np.ndarray, sd: np.ndarray, limits: Any, audit: pd.DataFrame) -> pd.DataFrame:
     summary = {"mean": mean, "sd": sd, "lower": limits[0], "upper": limits[1]}
-    return Summary(summary | {name: column.to_numpy() for name, column in audit.items()}, index=names)
+    return pd.DataFrame(summary | {name: column.to_numpy() for name, column in audit.items()}, index=names)

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesimpute.classical.task import Task
 from bayesimpute.errors import ConvergenceWarning, DataError, ImputationWarning, warn
 from bayesimpute.plots.forest import forest
-from bayesimpute.pooling.display import Displayed, Summary
+from bayesimpute.pooling.display import Displayed
 from bayesimpute.studies.estimators import COLUMNS
 from bayesimpute.studies.methods import Method, Methods, labelled
 from bayesimpute.table.column import Column
@@ -53,7 +53,7 @@ class Comparison(Displayed):
 
         Intervals are 95%. `rows` counts the rows used, and `seconds` the processor's time.
         """
-        return Summary(self._table.copy())
+        return self._table.copy()
 
     def plot(self, terms: str | list[str] | None = None) -> "Figure":
         """A forest plot with a panel for each of `terms`. The default is all but the intercept."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesimpute.pooling.display import Displayed, Summary
+from bayesimpute.pooling.display import Displayed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +43,7 @@ class Study(Displayed):
         Monte Carlo error, such as `bias_mcse`. They rest on the `repeats` that gave a result, not the `failed` ones.
         """
         groups = self.results.groupby(["method", "term"], sort=False)
-        table = Summary({key: _measures(rows, self.truth[key[1]]) for key, rows in groups}).T
+        table = pd.DataFrame({key: _measures(rows, self.truth[key[1]]) for key, rows in groups}).T
         return table.astype({"repeats": int, "failed": int}).rename_axis(["method", "term"])
 
     def _display(self) -> tuple[str, pd.DataFrame, list[str]]:

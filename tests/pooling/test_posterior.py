@@ -130,9 +130,3 @@ def test_a_bayesian_analysis_is_fitted_to_spaced_tables():
 def test_rubins_rules_send_a_bayesian_fit_elsewhere():
     with pytest.raises(bi.DataError, match="pool_posteriors"):
         bi.pool([bayesian_fit(0), bayesian_fit(1)])
-
-
-def test_summaries_print_every_column(tables):
-    with pd.option_context("display.max_columns", 4):
-        for summary in posterior(tables * 2, "y ~ x * g"), bi.pool_analysis(tables, "y ~ x * g").summary().round(3):
-            assert repr(summary).splitlines()[0].split() == list(summary)
