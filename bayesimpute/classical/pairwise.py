@@ -29,9 +29,10 @@ def pairwise(data: pd.DataFrame) -> Pairwise:
     positive definite. Columns are coded as in `em`. For a regression, use ``compare(..., methods="pairwise")``.
     """
     view = numeric_view(Table(data))
-    frame = pd.DataFrame(view.values, columns=pd.Index(view.names))
-    observed = frame.notna().astype(float)
-    return Pairwise(frame.mean(), frame.sem(), frame.cov(), (observed.T @ observed).astype(int))
+    names, observed = pd.Index(view.names), 1.0 * ~np.isnan(view.values)
+    frame = pd.DataFrame(view.values, columns=names, copy=False)
+    rows, covariance = pd.DataFrame(observed.T @ observed, names, names).astype(int), frame.cov()
+    return Pairwise(frame.mean(), pd.Series(np.sqrt(np.diag(covariance) / np.diag(rows)), names), covariance, rows)
 
 
 def pairwise_regression(task: Task) -> Fit:

@@ -9,7 +9,7 @@ import pandas as pd
 
 import bayesimpute as bi
 from bayesimpute.cli.arguments import AUDIT_FAILED, MODELS
-from bayesimpute.cli.inputs import analysis, column_rules, read_table
+from bayesimpute.cli.inputs import analysis, column_rules, read_table, unread_columns
 from bayesimpute.errors import DataError
 from bayesimpute.report.path import check_report_path
 from bayesimpute.table import files
@@ -83,9 +83,7 @@ def impute(arguments: Namespace) -> int:
 
 def pool(arguments: Namespace) -> int:
     tables = unstack(read_table(arguments))
-    # A column that the formula cannot be reading needs no kind, which a text file does not record.
-    unread = [name for name in tables[0] if str(name) not in arguments.formula and name != arguments.weights]
-    rules = dict.fromkeys(unread, bi.Column(role="ignore")) | column_rules(arguments)
+    rules = unread_columns(tables[0], arguments) | column_rules(arguments)
     options = {"columns": rules, "weights": arguments.weights, "cluster": arguments.cluster}
     print(bi.pool_analysis(tables, analysis(arguments), **options))
     return 0

@@ -38,5 +38,13 @@ def column_rules(arguments: Namespace) -> dict[Hashable, Column]:
     return {name: Column(kind=kind) for name, kind in arguments.kind} | ignored
 
 
+def unread_columns(data: pd.DataFrame, arguments: Namespace) -> dict[Hashable, Column]:
+    """A column that the formula cannot be reading needs no kind, which a text file does not record."""
+    if re.search(r"(?<!\w)\.(?!\w)", arguments.formula):  # all the other columns
+        return {}
+    unread = [name for name in data if str(name) not in arguments.formula and name != arguments.weights]
+    return dict.fromkeys(unread, Column(role="ignore"))
+
+
 def analysis(arguments: Namespace) -> "str | bi.Equation":
     return bi.Equation(arguments.formula, arguments.family) if arguments.family else arguments.formula

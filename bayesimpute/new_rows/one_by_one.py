@@ -13,7 +13,7 @@ from bayesimpute.table.table import Fills
 
 # A typical value summarises this many draws under each draw of the parameters.
 DRAWS_EACH = 4
-DRAWN_CELLS_AT_ONCE = 4_000_000
+SUMMARISED_CELLS_AT_ONCE, DRAWN_CELLS_AT_ONCE = 25_000, 400_000
 
 
 class OneByOne:
@@ -49,9 +49,7 @@ class OneByOne:
         first, places = wanted[np.unique(which, return_index=True)[1]], self._training_keys.get_indexer(keys)
         distinct, new = rows.values[:, first], np.flatnonzero(places < 0)
         distinct[:, places >= 0] = self._training_rows[:, places[places >= 0]]
-        size = 1 + DRAWN_CELLS_AT_ONCE // (
-            len(distinct) * (DRAWS_EACH * len(self._chains.draws) if self._typical else 10)
-        )
+        size = 1 + (SUMMARISED_CELLS_AT_ONCE if self._typical else DRAWN_CELLS_AT_ONCE) // len(distinct)
         for batch in (new[start : start + size] for start in range(0, len(new), size)):
             distinct[:, batch] = self._complete(distinct[:, batch], rows.frame.index[first[batch]])
         completed = rows.values.copy()

@@ -155,7 +155,7 @@ class _Compiler:
         positions, p = _positions(block), len(block.names)
         members, gradient, steps = (self._cells(p) for _ in range(3))
         for j, at in enumerate(positions):
-            self.cells[mask][at] = members[j]
+            self.cells[mask][at] = members[j]  # the kernel needs the mask beside the gradient
             here, sd = block.deviation(j)
             self.steps.add(Stage.SWEEP, mask, [at], {gradient[j]: here * (-1 / sd)})
             self.steps.add_task(Stage.SWEEP, mask, [at], Task.NORMAL, steps[j].value)

@@ -77,7 +77,7 @@ def read(
         if suffix in LABELLED:
             return _read_labelled(path, encoding, na)
         if suffix in TEXT:
-            (cells, separator), stored = text_cells(path, encoding), set()
+            (cells, separator), stored = text_cells(path, encoding), set[str]()
         else:
             (cells, stored), separator = _sheet_cells(path, sheet), None
         cells = _blank(locate_table(cells), na)
@@ -110,8 +110,9 @@ def _sheet_cells(path: Path, sheet: str | None) -> tuple[pd.DataFrame, set[str]]
             "Name the one to read (sheet= in read, --sheet on the command line)."
         )
     values = sheets[sheet or used[0]]
-    cells, fractions = values.map(str), values.map(lambda value: isinstance(value, float))
-    return cells.astype("str"), set(cells.to_numpy()[fractions.to_numpy()])
+    cells = values.map(str)
+    pairs = zip(values.to_numpy().flat, cells.to_numpy().flat, strict=True)
+    return cells.astype("str"), {text for value, text in pairs if isinstance(value, float)}
 
 
 def _read_labelled(path: Path, encoding: str | None, na: Codes | Mapping[Hashable, Codes]) -> pd.DataFrame:

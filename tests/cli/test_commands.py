@@ -92,6 +92,7 @@ def test_pool_reads_what_impute_wrote_without_the_options_for_other_columns(surv
     survey.assign(rooms=["1", "2", "3", "4+"] * 20).to_csv("survey.csv", index=False)
     assert run("impute survey.csv -o long.csv -m 2 --seed 1 --order rooms=1,2,3,4+")[0] == 0
     assert run("pool long.csv y~x")[0] == 0
+    assert "rooms[T.4+]" in run("pool long.csv y~. --order rooms=1,2,3,4+")[1]
 
 
 def test_compare(survey, run):
