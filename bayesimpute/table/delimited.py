@@ -34,6 +34,9 @@ def text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
     separator, width = _separator(lines)
     if (separator == " " or width == 1) and (aligned := _aligned_width(lines)):
         separator, width, data = " ", aligned, PADDING.sub(rb"\1", data)
+    elif separator != " " and (mark := separator.encode()) + b" " in data and b' "' in data:
+        # A quote opens a cell only as its first character.
+        data = re.sub(rb'(?m)(?:^|(?<=[%s])) *("[^"]*(?:""[^"]*)*")' % mark, rb"\1", data)
 
     names = [str(position) for position in range(width)]
     uneven: list[arrow_csv.InvalidRow] = []
@@ -81,7 +84,7 @@ def _separator(lines: list[str]) -> tuple[str, int]:
     """The separator that splits most lines into the same number of cells, and that number."""
     found = [(len(lines) / 2, ",", 1)]
     for separator in "\t;,| ":
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator))
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "))
         width, agreeing = max(widths.items(), key=lambda item: (item[1], item[0]))
         # Spaces also occur within cells, so they are the last resort.
         if width > 1 and (separator != " " or (width > 2 and len(found) == 1)):

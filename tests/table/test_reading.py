@@ -204,3 +204,8 @@ def test_a_damaged_or_unknown_file(tmp_path, name):
     (tmp_path / name).write_text(CLEAN)
     with pytest.raises(bi.DataError, match=name):
         bi.read(tmp_path / name)
+
+
+def test_a_space_before_a_quote_changes_nothing(read):
+    table = read('name, town, age\n"Ann", "York, N", 3\nBo,  "Leeds", 4\n"C, ""Cy""", Leeds, 5\n')
+    assert table.to_numpy().tolist() == [["Ann", "York, N", 3], ["Bo", "Leeds", 4], ['C, "Cy"', "Leeds", 5]]
