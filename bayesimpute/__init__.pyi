@@ -44,4 +44,5 @@ from .studies.sensitivity import sensitivity as sensitivity
 from .studies.simulation import simulate as simulate
 from .table.column import Column as Column
 from .table.column import Normal as Normal
+from .table.files import write as write
 from .table.reading import read as read

@@ -42,7 +42,6 @@ class Regression:
     The coefficients of the `varying` terms differ by `cluster`.
     """
 
-    outcome_name: str
     outcome: Expr
     terms: tuple[Term, ...]
     cluster: str | None = None
@@ -52,12 +51,12 @@ class Regression:
 def read_formula(formula: str, table: Table) -> Regression:
     """Read a formula such as ``"np.log(y) ~ x * group + I(x**2)"``. A labelled outcome stands for its codes."""
     reader, (formula, varying, cluster) = Reader(table), split_groups(formula)
-    name, outcome = read_outcome(formula, reader)
+    _, outcome = read_outcome(formula, reader)
     expr = outcome.expr if isinstance(outcome, Factor) else outcome
     if cluster is None:
-        return Regression(name, expr, read_terms(formula, reader, columns_read(expr)))
+        return Regression(expr, read_terms(formula, reader, columns_read(expr)))
     taken = columns_read(expr) | {table.position(cluster)}
-    return Regression(name, expr, read_terms(formula, reader, taken), cluster, read_terms(varying, reader, taken))
+    return Regression(expr, read_terms(formula, reader, taken), cluster, read_terms(varying, reader, taken))
 
 
 def split_groups(formula: str) -> tuple[str, str, str | None]:

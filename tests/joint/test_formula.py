@@ -66,7 +66,6 @@ def test_terms_are_those_of_statsmodels(data, formula):
     assert list(ours) == model.exog_names
     np.testing.assert_allclose(ours, model.exog, atol=1e-11)
     regression = read_formula(formula, table)
-    assert regression.outcome_name == model.endog_names
     np.testing.assert_allclose(evaluate(regression.outcome, table.values), model.endog)
 
 
