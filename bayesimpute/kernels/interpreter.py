@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.kernels.compiled import kernel
+from bayesimpute.kernels.exponentials import exp_into, log_into
 from bayesimpute.kernels.held import Held
 from bayesimpute.kernels.numerics import interpolate
 
@@ -52,17 +53,25 @@ def digamma(x: float) -> float:
 def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random.Generator) -> None:
     """Run every pass. STORE overwrites `cells`; KEEP and ACCUMULATE overwrite `numbers`."""
     code, passes, rows = program.code, program.passes, program.rows
-    r = np.empty((program.registers, WIDTH))
+    r, spare = np.empty((program.registers, WIDTH)), np.empty(WIDTH)
     for each in range(len(passes)):
         for first in range(passes[each, 2], passes[each, 3], WIDTH):
             n = min(WIDTH, passes[each, 3] - first)
-            here = rows[first : first + n]
+            here, adjacent, start = rows[first : first + n], True, np.uint64(rows[first])
+            for i in range(n):
+                adjacent &= here[i] == rows[first] + i
             for line in range(passes[each, 0], passes[each, 1]):
                 op, t, a, b, c = code[line, 0], code[line, 1], code[line, 2], code[line, 3], code[line, 4]
                 if op == Op.NUMBER:
                     number = numbers[a]
                     for i in range(n):
                         r[t, i] = number
+                elif op == Op.CELL and adjacent:
+                    for i in range(n):
+                        r[t, i] = cells[a, start + np.uint64(i)]
+                elif op == Op.STORE and adjacent:
+                    for i in range(n):
+                        cells[t, start + np.uint64(i)] = r[a, i]
                 elif op == Op.CELL:
                     for i in range(n):
                         r[t, i] = cells[a, here[i]]
@@ -119,11 +128,9 @@ def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random
                         then, otherwise = r[b, i], r[c, i]
                         r[t, i] = then if r[a, i] != 0 else otherwise
                 elif op == Op.EXP:
-                    for i in range(n):
-                        r[t, i] = math.exp(r[a, i])
+                    exp_into(r[a, :n], r[t])
                 elif op == Op.LOG:
-                    for i in range(n):
-                        r[t, i] = math.log(r[a, i])
+                    log_into(r[a, :n], r[t])
                 elif op == Op.SQRT:
                     for i in range(n):
                         r[t, i] = math.sqrt(r[a, i])
@@ -141,7 +148,13 @@ def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random
                         r[t, i] = np.floor(r[a, i])
                 elif op == Op.SOFTPLUS:
                     for i in range(n):
-                        r[t, i] = max(r[a, i], 0.0) + math.log(1 + math.exp(-abs(r[a, i])))
+                        r[t, i] = -abs(r[a, i])
+                    exp_into(r[t, :n], spare)
+                    for i in range(n):
+                        spare[i] += 1
+                    log_into(spare[:n], r[t])
+                    for i in range(n):
+                        r[t, i] += max(r[a, i], 0.0)
                 elif op == Op.LGAMMA:
                     for i in range(n):
                         r[t, i] = math.lgamma(r[a, i])
