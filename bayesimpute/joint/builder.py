@@ -17,7 +17,7 @@ from bayesimpute.joint.blocks import (
 from bayesimpute.joint.calculus import inverse
 from bayesimpute.joint.equation import Equation, Normal
 from bayesimpute.joint.expression import Expr, column, substitute
-from bayesimpute.joint.families import FAMILIES, Family, Gaussian
+from bayesimpute.joint.families import FAMILIES, Family, Gaussian, Nominal
 from bayesimpute.joint.families.base import standardised
 from bayesimpute.joint.margins import FixedMargin, Margin, RankMargin, is_threshold
 from bayesimpute.joint.pilot import Pilot
@@ -123,9 +123,15 @@ class Builder:
         informed = self._varies_where_observed(predictors, [position])[0]
         predictors = [term for term, kept in zip(predictors, informed, strict=True) if kept]
         chosen = self._family(position, family)
-        sd = _shrinkage(predictors) * self.priors.slope_sd(self._information(position), len(predictors))
+        worth = [self._information(position)]
+        if isinstance(chosen, Nominal):
+            # Against a rare level, every slope would share that level's doubt.
+            counts = np.unique(self.table.observed(position), return_counts=True)[1]
+            chosen = replace(chosen, reference=int(counts.argmax()))
+            worth = np.minimum(4 * np.delete(counts, chosen.reference), counts.sum()).tolist()
+        sd = [[INTERCEPT_SD, *_shrinkage(predictors) * self.priors.slope_sd(rows, len(predictors))] for rows in worth]
         margin = chosen.margin(self.table.variables[position], self.table.observed(position))
-        return self._regression_block(margin, chosen, [INTERCEPT, *predictors], np.append(INTERCEPT_SD, sd), {})
+        return self._regression_block(margin, chosen, [INTERCEPT, *predictors], np.array(sd), {})
 
     def users_equation(
         self, equation: Equation, position: int, outcome: Expr, predictors: Sequence[Predictor]
@@ -197,7 +203,7 @@ class Builder:
         if predictors[0] is INTERCEPT:
             centres[:, 0] = family.intercepts(margin.locate(self.table.observed(margin.position))[0])
         mean = np.append(centres, [prior.mean for prior in family.extras.values()])
-        sd = np.append(np.tile(sd, len(centres)), [prior.sd for prior in family.extras.values()])
+        sd = np.append(np.broadcast_to(sd, centres.shape), [prior.sd for prior in family.extras.values()])
         names, (matrix, offset) = (
             parameter_names(predictors, family),
             regression_to_data_units(predictors, margin, family),
