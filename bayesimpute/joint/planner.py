@@ -19,6 +19,7 @@ from bayesimpute.joint.expression import columns_read
 from bayesimpute.joint.formula import Term, read_formula, split_groups
 from bayesimpute.joint.groups import plan_by_group
 from bayesimpute.joint.links import Link, analysis_key, read_links
+from bayesimpute.joint.lookups import find_lookups
 from bayesimpute.joint.not_at_random import read_selections, read_shifts, selection_blocks
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.rows import Rows
@@ -29,6 +30,7 @@ from bayesimpute.joint.skewed_outcomes import relaxed_block
 from bayesimpute.joint.structure import Structure
 from bayesimpute.joint.survival import cox_block
 from bayesimpute.joint.terms import INTERCEPT
+from bayesimpute.table.column import Column
 from bayesimpute.table.identities import deduced
 from bayesimpute.table.table import Table
 
@@ -70,6 +72,9 @@ class _Planner:
         self.rules = Rules(self.table, named)
         self.usable = set(self.rules.usable) - self.rows.keys
         self.incomplete = {at for at in self.usable if self.table.missing[at].any() or at in self.rules.conditions}
+        targets = self._unruled(named) if self.flexible else set()
+        self.lookups = find_lookups(self.table, targets, self.usable - self.incomplete)
+        self.usable -= self.lookups.keys()
         self.reads = {at: link.inputs(self.rules) & self.usable for at, link in self.links.items()}
         self.builder = self.rows.builder(self.rules, priors, selected_on.union(*self.reads.values()))
         if structure.by is not None or self.rows.series is not None:
@@ -92,6 +97,7 @@ class _Planner:
             self._add_outcome(self.links[position])
         stated = tuple(range(first, len(self.blocks)))
         self._add_other_columns(required)
+        self._add_lookups()
 
         for position in self.builder.unused_means:
             raise DataError(
@@ -106,8 +112,8 @@ class _Planner:
         plan = Plan(
             tuple(self.blocks),
             rules.conditions,
-            rules.computed,
-            rules.order,
+            rules.computed | {at: lookup.value for at, lookup in self.lookups.items()},
+            (*rules.order, *self.lookups),
             tuple(sorted(rules.filled)),
             stated,
             {} if shifts else self.exact,
@@ -190,6 +196,19 @@ class _Planner:
             self._add_section(targets, self.earlier, required)
         else:
             self._add_section(rest & self.incomplete, self.usable - (rest & self.incomplete), required)
+
+    def _unruled(self, named: set[int]) -> set[int]:
+        """The columns with gaps that no formula or rule mentions."""
+        read = columns_read(*self.rules.conditions.values(), *self.rules.computed.values())
+        plain = {v.position for v in self.table.variables if v.rule == Column(kind=v.rule.kind)}
+        return (self.incomplete & plain) - named - read - self.rows.constant
+
+    def _add_lookups(self) -> None:
+        """Such a column says nothing that its key does not, so it neither informs other gaps nor reads them."""
+        for position, (keys, _) in self.lookups.items():
+            name = self.table.variables[keys[0]].name
+            self.builder.note(position, f"looked up from {name}", "each level of that column has one value of it")
+            self._add_section({position}, self.usable - self.incomplete - set(keys))
 
     def _add_section(self, targets: set[int], given: set[int], required: Sequence[Predictor] = ()) -> None:
         if targets:
