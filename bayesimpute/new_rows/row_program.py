@@ -27,8 +27,8 @@ from bayesimpute.joint.margins import RankMargin
 from bayesimpute.kernels.new_rows import Stage, Task
 from bayesimpute.new_rows.rows import new_table
 from bayesimpute.new_rows.steps import StepAssembler, Steps
+from bayesimpute.sampling.block_choice import block_sampler
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
-from bayesimpute.sampling.effect_samplers import block_sampler
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.lattice import Latents, lattice_move
 from bayesimpute.sampling.moves import metropolis, restricted

@@ -15,6 +15,8 @@ from bayesimpute.sampling.workspace import Slots, State, Workspace
 
 Point = dict[str, np.ndarray]
 """Values of the PyMC model's free variables, by name."""
+Update = Callable[[bool, int | None], None]
+"""Updates a block in one chain, given whether to draw its parameters too, and the sweep of warm-up or None."""
 
 
 class Reaction(NamedTuple):
@@ -135,8 +137,7 @@ class BlockSampler[B: Block](ABC):
         """Give some of column j's gaps observed values: each as often as it occurs, or `evenly`."""
 
     @abstractmethod
-    def bind(self, state: State) -> Callable[[bool, int | None], None]:
-        """A function (learn, warm-up sweep or None) that updates the block in this state."""
+    def bind(self, state: State) -> Update: ...
 
     @abstractmethod
     def imputations(self, state: State, j: int) -> np.ndarray:

@@ -12,9 +12,10 @@ from bayesimpute.joint.blocks import Plan, inputs
 from bayesimpute.joint.expression import Expr, columns_read, evaluate, log, substitute, total, where
 from bayesimpute.kernels import interpreter, trace
 from bayesimpute.sampling.assembler import Assembler
+from bayesimpute.sampling.block_choice import block_sampler
 from bayesimpute.sampling.block_sampler import BlockSampler, Reaction, Readers
 from bayesimpute.sampling.cluster_columns import ClusterColumn, working_table
-from bayesimpute.sampling.effect_samplers import WithEffects, block_sampler
+from bayesimpute.sampling.effects import WithEffects
 from bayesimpute.sampling.gibbs_chain import GibbsChain
 from bayesimpute.sampling.latent_layout import lists
 from bayesimpute.sampling.latent_sampler import LatentSampler

@@ -15,7 +15,7 @@ from pymc.distributions.transforms import Interval
 from bayesimpute.joint.expression import NUMPY_FUNCTIONS, Expr, column, evaluate
 from bayesimpute.joint.margins import RankMargin
 from bayesimpute.sampling.block_sampler import BlockSampler, Point, variable_name
-from bayesimpute.sampling.effect_samplers import WithEffects
+from bayesimpute.sampling.effects import WithEffects
 from bayesimpute.sampling.gibbs import Gibbs
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.regression_sampler import RegressionSampler

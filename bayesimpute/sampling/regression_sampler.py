@@ -1,27 +1,29 @@
 """The Gibbs sampler's view of a regression block."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
-from bayesimpute.joint.blocks import RegressionBlock, parameter_names, regression_to_data_units
+from bayesimpute.joint.blocks import RegressionBlock, fixed_predictors, parameter_names, regression_to_data_units
 from bayesimpute.joint.calculus import derivative
 from bayesimpute.joint.expression import Expr, call, column, constant, evaluate, total
 from bayesimpute.kernels import regression as kernel
 from bayesimpute.sampling.assembler import Assembler, Stores
-from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
-from bayesimpute.sampling.laplace import fit_laplace
+from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers, Update, variable_name
+from bayesimpute.sampling.laplace import Laplace
 from bayesimpute.sampling.moves import choose, metropolis, restricted
 from bayesimpute.sampling.roles import Role
+from bayesimpute.sampling.term_groups import TermGroups
 from bayesimpute.sampling.workspace import State, Workspace
 
 MOST_LEVELS_TO_ENUMERATE = 6
 MOST_STEPS = 32
 TARGET_ACCEPTANCE = 0.8
-# The warm-up sweeps that refit the proposal. The early ones also jump to a dispersed draw from it.
-JUMPS, REFITS = (0, 4, 10), (20,)
+# The warm-up sweeps that refit the proposal. The early ones also jump to a draw from it, widened so much.
+JUMPS, REFITS = {0: 1.5, 4: 1.0, 10: 1.0}, (20,)
 
 
 class RegressionSampler(BlockSampler[RegressionBlock]):
@@ -39,8 +41,8 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
         self._pool = np.sort(self.outcome[observed])
         self._y = workspace.slot(self.outcome)
 
-        self._theta, self._root = workspace.numbers(block.prior_mean), workspace.numbers(np.zeros((size, size)))
-        self._log_steps = workspace.numbers([0])
+        self._theta, self._log_steps = workspace.numbers(block.prior_mean), workspace.numbers([0])
+        self._root = workspace.numbers(np.zeros((self._proposal_size(),) * 2))
         self._totals = workspace.numbers(np.zeros(1 + len(self.family.extras)))
         self._extra = [self._theta[k] for k in range(parts * self.design.count, size)]
         self._etas = [self._eta[k] for k in range(parts)]
@@ -55,6 +57,9 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
             {self._totals[k]: value for k, value in enumerate([density, *slopes])},
         )
         self._likelihood = likelihood.program()
+
+    def _proposal_size(self) -> int:
+        return len(self.block.prior_mean)
 
     def _density(self, y: Expr) -> Expr:
         return self.family.log_density(y, self._etas, self._extra)
@@ -128,10 +133,15 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
     def imputations(self, state: State, j: int) -> np.ndarray:
         return evaluate(self.margin.value(column(0)), [state.cells[self._y.value, self.roles[0].gaps]])
 
+    @cached_property
+    def _groups(self) -> TermGroups:
+        return TermGroups(fixed_predictors(self.block), list(map(bool, self.reads)), self.table, self.active)
+
     def _kernel_block(self, state: State) -> kernel.Regression:
         return kernel.Regression(
-            self.design.of(state),
+            self._groups.design(self.design.of(state)),
             self._eta.of(state),
+            self._theta.of(state)[self._eta.count * self.design.count :],
             self._scores.of(state),
             self._theta.of(state),
             self._totals.of(state),
@@ -141,28 +151,33 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
             self._root.of(state),
         )
 
-    def bind(self, state: State) -> Callable[[bool, int | None], None]:
-        block, log_steps = self._kernel_block(state), self._log_steps.of(state)
+    def bind(self, state: State) -> Update:
+        laplace = Laplace(self._kernel_block(state), state)
 
         def update(learn: bool, warm_up: int | None) -> None:
-            rng = state.rng
+            self._groups.refresh(laplace.block.design)
             if not learn:
-                kernel.predict(block)
+                laplace.predict()
                 return
-            if warm_up in JUMPS + REFITS:
-                before = block.theta.copy()
-                fit_laplace(block, state)
-                jump = block.theta + (1.5 if warm_up == 0 else 1) * block.root @ rng.standard_normal(len(before))
-                block.theta[:] = jump if warm_up in JUMPS else before
-                kernel.predict(block)
-            # An occasional finer path frees a chain from a tail where the usual one is always rejected.
-            steps = int(math.exp(log_steps[0]) + rng.random()) * (4 if rng.random() < 0.05 else 1)
-            acceptance = kernel.update(block, steps, state.cells, state.numbers, rng)
-            if warm_up is not None:
-                change = (TARGET_ACCEPTANCE - acceptance) * (0.5 if warm_up < REFITS[-1] else 0.25)
-                log_steps[0] = min(max(log_steps[0] + change, 0), math.log(MOST_STEPS))
+            if warm_up in JUMPS:
+                laplace.jump(JUMPS[warm_up])
+            elif warm_up in REFITS:
+                before = laplace.position
+                laplace.find_mode()
+                laplace.go_to(before)
+            self._step(laplace, 1, None if warm_up is None else 0.5 if warm_up < REFITS[-1] else 0.25)
 
         return update
+
+    def _step(self, laplace: Laplace, length: float, tuning_rate: float | None) -> None:
+        """`length` is in quarter periods."""
+        rng, log_steps = laplace.state.rng, laplace.state.numbers[self._log_steps.start :]
+        # An occasional finer path frees a chain from a tail where the usual one is always rejected.
+        fineness = int(math.exp(log_steps[0]) + rng.random()) * (4 if rng.random() < 0.05 else 1)
+        acceptance = laplace.step(fineness, round(length * fineness))
+        if tuning_rate is not None:
+            change = (TARGET_ACCEPTANCE - acceptance) * tuning_rate
+            log_steps[0] = min(max(log_steps[0] + change, 0), math.log(MOST_STEPS))
 
     def tuning(self, state: State) -> Point:
         parts = {"proposal": self._root, "log_steps": self._log_steps}

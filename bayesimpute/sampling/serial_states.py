@@ -9,8 +9,9 @@ from bayesimpute.joint.blocks import SerialEffects, Series
 from bayesimpute.kernels import series as kernel
 from bayesimpute.kernels.latent import Block
 from bayesimpute.sampling.block_sampler import Point, variable_name
-from bayesimpute.sampling.cluster_factors import ClusterFactors, draw_normal
+from bayesimpute.sampling.cluster_factors import ClusterFactors
 from bayesimpute.sampling.latent_sampler import LatentSampler
+from bayesimpute.sampling.normal_draws import draw_normal
 from bayesimpute.sampling.workspace import Slots, State
 
 
