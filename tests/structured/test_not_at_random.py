@@ -139,3 +139,18 @@ def test_a_saved_result_draws_again_and_refuses_new_rows(tmp_path):
 @pytest.mark.slow
 def test_gibbs_and_nuts_agree_on_a_selection_model():
     assert_samplers_agree(selected(40)[1], bi.MultivariateNormal(), selection=SELECTION)
+
+
+@pytest.mark.slow
+def test_gibbs_and_nuts_agree_on_separate_groups_with_a_shift():
+    data, options = trial(40), {"by": "arm", "columns": {"y": bi.Column(shift=bi.Normal(2, 0.3))}}
+    both = assert_samplers_agree(data, bi.MultivariateNormal(), m=60, **options)
+    gibbs, nuts = (np.array([table.y[data.y.isna()].mean() for table in imp]) for imp in both)
+    assert gibbs.mean() == pytest.approx(nuts.mean(), abs=4 * np.hypot(gibbs.std(), nuts.std()) / 60**0.5)
+    assert nuts.mean() > data.y.mean() + 1
+
+
+@pytest.mark.slow
+def test_gibbs_and_nuts_agree_on_a_binary_shift():
+    data = trial(60).assign(y=lambda d: (d.y > 0).where(d.y.notna()).astype(float))[["x", "y"]]
+    assert_samplers_agree(data, columns={"y": bi.Column(shift=bi.Normal(1.5, 0.5))})
