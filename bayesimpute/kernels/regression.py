@@ -11,6 +11,7 @@ import numpy as np
 from bayesimpute.kernels.cluster_effects import Effects, add_effects, log_density, place
 from bayesimpute.kernels.compiled import kernel
 from bayesimpute.kernels.design import Design, combine, project
+from bayesimpute.kernels.held import Held
 from bayesimpute.kernels.interpreter import Program, run
 
 
@@ -129,3 +130,10 @@ def update(
             theta[k] = start[k]
         predict(block, effects)
     return math.exp(min(log_ratio, 0.0)) if math.isfinite(log_ratio) else 0.0
+
+
+@kernel
+def update_held(held: Held, fineness: int, steps: int) -> float:
+    """`held` has the other arguments of `update`."""
+    block, effects, cells, numbers, rng = held.arguments
+    return update(block, effects, fineness, steps, cells, numbers, rng)

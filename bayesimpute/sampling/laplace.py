@@ -1,11 +1,13 @@
 """The normal approximation that shapes a regression block's proposals."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from bayesimpute.kernels import regression as kernel
 from bayesimpute.kernels.cluster_effects import Effects
+from bayesimpute.kernels.held import Held, hold
 from bayesimpute.sampling.workspace import State
 
 DIFFERENCE = 1e-5
@@ -39,8 +41,11 @@ class Laplace:
 
     def step(self, fineness: int, steps: int) -> float:
         """See `kernel.update`."""
-        state = self.state
-        return kernel.update(self.block, self.effects, fineness, steps, state.cells, state.numbers, state.rng)
+        return kernel.update_held(self._held, fineness, steps)
+
+    @cached_property
+    def _held(self) -> Held:
+        return hold(self.block, self.effects, self.state.cells, self.state.numbers, self.state.rng)
 
     def find_mode(self) -> None:
         """Move to the posterior mode by Newton's method, fitting the curvature on the way."""
