@@ -204,3 +204,14 @@ def test_a_linear_analysis_does_not_force_normal_errors_on_a_skewed_outcome():
     drawn = stacked(bi.impute(data, analysis="y ~ x", **QUICK), "y", data.y.isna())
     assert np.quantile(drawn, [0.1, 0.5, 0.9]) == pytest.approx(np.quantile(y, [0.1, 0.5, 0.9]), rel=0.15)
     assert stacked(bi.impute(data, analysis=bi.Equation("y ~ x", "normal"), **QUICK), "y", data.y.isna()).min() < 0
+
+
+@pytest.mark.parametrize("towns", [40, 300])
+def test_a_column_that_a_category_decides_still_predicts_other_gaps(towns):
+    rng, n = np.random.default_rng(0), 3000
+    town = rng.integers(towns, size=n)
+    coast = pd.Series((rng.random(towns) < 0.5)[town], dtype=float)
+    y = 2 * coast + rng.normal(size=n)
+    data = pd.DataFrame({"coast": coast.mask(rng.random(n) < 0.1), "y": y.mask(rng.random(n) < 0.4)})
+    imp = bi.impute(data.assign(town=pd.Categorical(town)), **QUICK | {"draws": 20, "m": 4})
+    assert np.mean([np.polyfit(table.coast, table.y, 1)[0] for table in imp]) == pytest.approx(2, abs=0.15)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.joint.expression import Curve, Expr, column, interp, where
+from bayesimpute.joint.terms import MOST_INDICATORS
 from bayesimpute.table.table import Table
 
 # Minus the log of the chance that unrelated columns would agree as often.
@@ -24,7 +25,12 @@ class Lookup(NamedTuple):
 
 
 def find_lookups(table: Table, targets: Iterable[int], complete: Iterable[int]) -> dict[int, Lookup]:
-    categories = [at for at in sorted(complete) if table.variables[at].categorical]
+    # A key stands in for its column in the other equations, so they must tell all its levels apart.
+    categories = [
+        at
+        for at in sorted(complete)
+        if table.variables[at].categorical and len(np.unique(table.values[at])) <= MOST_INDICATORS + 1
+    ]
     lookups = {}
     for target in sorted(targets) if categories else ():
         seen = np.flatnonzero(~table.missing[target])
