@@ -2,14 +2,10 @@
 
     python benchmarks/structured_study.py [REPEATS] [STUDY ...]
 
-Each repeat uses one short chain instead of the audited run. The study `speed` needs Rscript with jomo.
+Each repeat uses one short chain instead of the audited run.
 """
 
-import os
-import subprocess
 import sys
-import tempfile
-import time
 import warnings
 
 import numpy as np
@@ -114,44 +110,10 @@ def series(repeats):
     return pd.DataFrame({"RMSE": pd.concat(errors).mean() ** 0.5, "coverage %": {"time=": 100 * np.mean(covered)}})
 
 
-def wide(rows):
-    rng, school = np.random.default_rng(0), np.arange(rows) // 50
-    mixing = np.linalg.cholesky(0.6 * np.eye(6) + 0.4).T
-    values = (0.5 * rng.normal(size=(rows // 50, 6))[school] + rng.normal(size=(rows, 6))) @ mixing
-    return pd.DataFrame(values, columns=list("abcdef")).mask(rng.random((rows, 6)) < 0.2).assign(school=school)
-
-
-def seconds(data, **options):
-    began = time.process_time()
-    imp = bi.impute(data, seed=1, cores=1, progress=False, **options)
-    assert imp.converged or "draws" in options
-    return time.process_time() - began
-
-
-def speed(_):
-    """CPU seconds. jomo's defaults are 5,000 iterations; its time for those is projected from runs of 10 and 50."""
-    times, fixed = {}, {"chains": 1, "draws": 200, "m": 2}
-    for name, options in (("clusters", {"cluster": "school"}), ("series", {"time": "t"})):
-        for rows in (500, 2500, 10_000):  # the first loads the compiled code
-            data = wide(rows) if name == "clusters" else wide(rows)[["a", "b"]].assign(t=range(rows))
-            times[f"{name}, {rows} rows, fixed run"] = seconds(data, **options, **fixed)
-    times["audited run"] = seconds(wide(10_000), cluster="school")
-    with tempfile.TemporaryDirectory() as folder:
-        wide(10_000).to_csv(f"{folder}/wide.csv", index=False)
-        code = """d <- read.csv("wide.csv"); for (n in c(5, 25)) cat(system.time(capture.output(
-            jomo::jomo(d[1:6], clus = d["school"], nburn = n, nbetween = n, nimp = 2, output = 0)))[1], "")"""
-        output = subprocess.check_output(
-            [os.environ.get("RSCRIPT", "Rscript"), "-e", "library(jomo)", "-e", code], cwd=folder
-        )
-    short, long = map(float, output.split())
-    times["jomo"] = short + (long - short) / 40 * 4990
-    return pd.Series(times | {"ratio": times["jomo"] / times["audited run"]})
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bi.ImputationWarning)
     count = int(sys.argv[1]) if sys.argv[1:] else 300
-    for name in sys.argv[2:] or ["clusters", "survival", "selection", "shift", "series", "speed"]:
+    for name in sys.argv[2:] or ["clusters", "survival", "selection", "shift", "series"]:
         run = globals()[name]
-        result = run(count) if run in (series, speed) else study(run, count)
+        result = run(count) if run is series else study(run, count)
         print(f"{name}, {count} repeats", result.round(2).to_string(), "", sep="\n", flush=True)

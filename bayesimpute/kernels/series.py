@@ -11,24 +11,35 @@ import numpy as np
 from bayesimpute.kernels.compiled import kernel
 
 # Each round takes one step of each kind. A short series says little, and its steps are cheap.
-KINDS, FEWEST_ROUNDS, MOST_ROUNDS = 5, 2, 10
+KINDS, FEWEST_ROUNDS, MOST_ROUNDS = 5, 4, 10
+SETTLED = 1e-12
 
 
 @kernel
 def _log_posterior(u: np.ndarray, seen: np.ndarray, steps: np.ndarray, point: np.ndarray, prior: np.ndarray) -> float:
     signal, noise, memory = math.exp(2 * point[0]), math.exp(2 * point[1]), math.exp(point[2])
     mean, variance, step, rho, squares, product = 0.0, 0.0, -1.0, 0.0, 0.0, 1.0
-    for i in range(len(u)):
+    i = 0
+    while i < len(u):
         if steps[i] != step:
             step, rho = steps[i], math.exp(-steps[i] / memory)
-        mean, variance = rho * mean, signal + rho * rho * (variance - signal)
-        if seen[i]:
-            spread, error = variance + noise, u[i] - mean
-            gain = variance / spread
-            squares += error * error / spread
-            mean, variance, product = mean + gain * error, gain * noise, product * spread
-            if not 1e-100 < product < 1e100:
-                squares, product = squares + math.log(product), 1.0
+        before, mean, variance = variance, rho * mean, signal + rho * rho * (variance - signal)
+        i += 1
+        if not seen[i - 1]:
+            continue
+        spread, error = variance + noise, u[i - 1] - mean
+        gain = variance / spread
+        squares += error * error / spread
+        mean, variance, product = mean + gain * error, gain * noise, product * spread
+        if not 1e-100 < product < 1e100:
+            squares, product = squares + math.log(product), 1.0
+        if abs(variance - before) < SETTLED * variance:  # so it stays while the rows are alike, and needs no division
+            first, total, kept = i, 0.0, rho * (1 - gain)
+            while i < len(u) and seen[i] and steps[i] == step:
+                total += (u[i] - rho * mean) ** 2
+                mean = kept * mean + gain * u[i]
+                i += 1
+            squares += total / spread + (i - first) * math.log(spread)
     squares += math.log(product) + signal / prior[0] ** 2 + prior[2] / noise + ((point[2] - prior[3]) / prior[4]) ** 2
     return point[0] - prior[1] * point[1] - squares / 2
 
@@ -69,15 +80,15 @@ def draw_dynamics(
 
 
 @kernel
-def whiten(x: np.ndarray, seen: np.ndarray, rho: np.ndarray, signal: float, noise: float) -> None:
-    """Overwrite each column of `x` with its standardised errors of prediction, and 0 in the rows not seen."""
+def whiten(x: np.ndarray, seen: np.ndarray, rho: np.ndarray, signal: float, noise: float, out: np.ndarray) -> None:
+    """Overwrite `out` with the standardised errors of predicting each column of `x`, and 0 in the rows not seen."""
     mean, variance = np.zeros(x.shape[1]), 0.0
     for i in range(len(x)):
         variance = signal + rho[i] * rho[i] * (variance - signal)
         gain, scale = seen[i] * variance / (variance + noise), seen[i] / math.sqrt(variance + noise)
         for k in range(x.shape[1]):
             error = x[i, k] - rho[i] * mean[k]
-            mean[k], x[i, k] = rho[i] * mean[k] + gain * error, error * scale
+            mean[k], out[i, k] = rho[i] * mean[k] + gain * error, error * scale
         variance *= 1 - gain
 
 

@@ -46,9 +46,9 @@ class SerialStates:
         parameters, order, rng, size = block.parameters, self.series.order, state.rng, self.effects.count
         x = block.matrix.T[order]
         x[:, -size:] -= parameters.mean
-        errors, white, ones = np.empty((3, size, len(order)))
+        (errors, white, ones), scratch = np.empty((3, size, len(order))), np.empty_like(x)
         for j in range(size):
-            errors[j], white[j], ones[j] = self._draw_equation(state, block, j, x)
+            errors[j], white[j], ones[j] = self._draw_equation(state, block, j, x, scratch)
 
         mixing = mixing_of()
         precision = mixing.T * (ones**2).sum(axis=1) @ mixing + np.diag(parameters.mean_penalty)
@@ -78,29 +78,36 @@ class SerialStates:
             diagonal, beside = self._prior(state, j)
             self._set(state, j, kernel.draw_banded(diagonal + weight * loading, beside, weight * errors[j], rng))
 
-    def _draw_equation(self, state: State, block: Block, j: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Returns the equation's errors with its state left in, those errors whitened, and a whitened constant."""
+    def _draw_equation(
+        self, state: State, block: Block, j: int, x: np.ndarray, white: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Returns the equation's errors with its state left in, those errors whitened, and a whitened constant.
+
+        `x` is (row in order of time, term or centred latent). Overwrites `white`.
+        """
         model, parameters, effects = self.sampler.block, block.parameters, self.effects
         free = model.free_coefficients[j]
         free[effects.first + j] = False
-        coefficients, terms, own = parameters.coefficients[j], x[:, free], effects.first + j
-        errors = x[:, j - effects.count] - terms @ coefficients[free]
+        coefficients, own = parameters.coefficients[j], effects.first + j
+        to_error = -coefficients * free
+        to_error[j - effects.count] = 1
 
         log_memory, memory = self._log_memory.of(state), effects.log_memory
         point = np.array([np.log(abs(coefficients[own])), np.log(parameters.sigma[j]), log_memory[j]])
         prior = np.array(
             [model.coefficient_sd[j, own], model.sigma_df[j], model.sigma_squares[j], memory.mean, memory.sd]
         )
-        kernel.draw_dynamics(errors, self._seen, self.series.steps, point, prior, state.rng)
+        kernel.draw_dynamics(x @ to_error, self._seen, self.series.steps, point, prior, state.rng)
         (coefficients[own], parameters.sigma[j]), log_memory[j] = np.exp(point[:2]), point[2]
 
-        white = np.empty((len(x), 2 + terms.shape[1]))
-        white[:, 0], white[:, 1], white[:, 2:] = errors, 1, terms
-        kernel.whiten(white, self._seen, self._rho(state, j), coefficients[own] ** 2, parameters.sigma[j] ** 2)
-        gram, penalty = white.T @ white, parameters.penalty[j, free]
-        change = draw_normal(gram[2:, 2:] + np.diag(penalty), gram[2:, 0] - penalty * coefficients[free], state.rng)
+        kernel.whiten(x, self._seen, self._rho(state, j), coefficients[own] ** 2, parameters.sigma[j] ** 2, white)
+        gram, penalty = (white.T @ white)[free], parameters.penalty[j, free]
+        change = draw_normal(
+            gram[:, free] + np.diag(penalty), gram @ to_error - penalty * coefficients[free], state.rng
+        )
         coefficients[free] += change
-        return errors - terms @ change, white[:, 0] - white[:, 2:] @ change, white[:, 1]
+        to_error[free] -= change
+        return x @ to_error, white @ to_error, white[:, 0]
 
     def draw_with_gaps(self, state: State, block: Block, held: np.ndarray) -> None:
         """Move each column's latents that are not `held`, and every state that must follow to keep the residuals.

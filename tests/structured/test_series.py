@@ -20,15 +20,15 @@ def seasonal(rows=400, frequency="D", period=7):
 
 
 def test_the_filter_gives_the_dense_normal_density():
-    steps, seen = np.array([np.inf, 1, 2.5, 1, np.inf, 1]), np.array([1, 1, 0, 1, 1, 1], bool)
-    times, u = np.array([0, 1, 3.5, 4.5, 1e6, 1e6 + 1]), np.random.default_rng(0).normal(size=6)
-    covariance = (2 * np.exp(-abs(times - times[:, None]) / 3) + 0.5 * np.eye(6))[np.ix_(seen, seen)]
-    white = u[:, None].copy()
-    kernel.whiten(white, seen, np.exp(-steps / 3), 2.0, 0.5)
+    steps = np.r_[np.inf, 1, 2.5, np.ones(40), 2, np.ones(30), np.inf, 1]  # long enough for the variance to settle
+    seen, u = ~np.isin(np.arange(76), [2, 65]), np.random.default_rng(0).normal(size=76)
+    times = np.minimum(steps, 1e6).cumsum()
+    covariance = (2 * np.exp(-abs(times - times[:, None]) / 3) + 0.5 * np.eye(76))[np.ix_(seen, seen)]
+    kernel.whiten(u[:, None].copy(), seen, np.exp(-steps / 3), 2.0, 0.5, white := np.empty((76, 1)))
     np.testing.assert_allclose(white[seen, 0], np.linalg.solve(np.linalg.cholesky(covariance), u[seen]))
     flat = np.array([np.inf, 0, 0, 0, np.inf])
     density = kernel._log_posterior(u, seen, steps, np.log([2**0.5, 0.5**0.5, 3]), flat) - np.log(2**0.5)
-    assert density - 2.5 * np.log(2 * np.pi) == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(u[seen]))
+    assert density - 37 * np.log(2 * np.pi) == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(u[seen]))
 
 
 @pytest.mark.parametrize("columns", [["a"], ["a", "b"]])
