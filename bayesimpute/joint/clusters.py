@@ -1,21 +1,19 @@
-"""Clusters of rows: their random effects, and the columns that belong to a whole cluster."""
+"""Clusters of rows, and the columns and terms that belong to a whole cluster."""
 
 import copy
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Hashable
 
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.blocks import ZERO, Block, ClusterEffects, Clusters, LatentBlock, Predictor, with_predictors
+from bayesimpute.joint.blocks import Block, Clusters, Predictor
 from bayesimpute.joint.builder import Builder
-from bayesimpute.joint.expression import Curve, column, columns_read, interp
+from bayesimpute.joint.expression import Curve, column, interp
 from bayesimpute.joint.formula import Term
 from bayesimpute.joint.sections import Section
 from bayesimpute.joint.structure import complete_column
 from bayesimpute.table.table import Table
 
-LOADING_SD = 1.0
 CLUSTERS_FOR_A_MEAN, FEWEST_MEANS = 8, 4
 
 
@@ -79,47 +77,3 @@ def cluster_column_blocks(
     for target in sorted(targets, key=lambda at: -upper.seen(at)):
         section.add_equation(target, section.family(target))
     return section.blocks
-
-
-def with_cluster_effects(
-    block: Block, builder: Builder, clusters: Clusters, first_column: int, varying: Sequence[str], stated: bool
-) -> Block:
-    """Give each equation of the block a random intercept, and random slopes for the terms named in `varying`."""
-    fixed, count = block.predictors, len(clusters.leads)
-    if fixed[0].name != "Intercept":
-        raise DataError(f"The equation of {block.name!r} needs an intercept, since it has cluster effects.")
-    multipliers = (0, *(k for k, term in enumerate(fixed) if k and term.name in varying))
-    upper = [k for k, term in enumerate(fixed) if columns_read(term.expr) <= {clusters.position, *clusters.constant}]
-    if constant := [fixed[k].name for k in multipliers[1:] if k in upper]:
-        raise DataError(
-            f"{constant[0]} is constant within clusters, so it cannot have a random slope. Remove it before the |."
-        )
-    parts = len(block.margins) if isinstance(block, LatentBlock) else len(block.family.predictors)
-    size = parts * len(multipliers)
-    sd = np.full((size, size), LOADING_SD)
-    if isinstance(block, LatentBlock):
-        below = min(LOADING_SD / 2, builder.priors.slope_sd(count, size))
-        sd = np.where(np.eye(size), sd, np.where(np.tri(size), below, ZERO))
-        if not stated:  # the clusters, not the rows, inform these slopes
-            slope_sd = block.coefficient_sd.copy()
-            slope_sd[:, upper] = np.minimum(slope_sd[:, upper], builder.priors.slope_sd(count, len(upper)))
-            block = replace(block, coefficient_sd=slope_sd)
-    added = [
-        Predictor(f"{fixed[m].name}:cluster factor {k}", fixed[m].standardised * column(first_column + k), 0.0, 1.0)
-        for m in multipliers
-        for k in range(size)
-    ]
-    products = _products(builder, fixed, multipliers, upper)
-    effects = ClusterEffects(len(fixed), first_column, size, multipliers, tuple(upper), products)
-    return replace(with_predictors(block, added, sd.reshape(parts, -1)), effects=effects)
-
-
-def _products(builder: Builder, fixed: Sequence[Predictor], multipliers: Sequence[int], upper: list[int]) -> np.ndarray:
-    products = np.zeros((len(multipliers), len(upper), len(fixed)))
-    products[0, range(len(upper)), upper] = 1
-    design = builder.terms.matrix(fixed)
-    for r, multiplier in enumerate(multipliers[1:], 1):
-        wanted = design[multiplier] * design[upper]
-        weights = np.linalg.lstsq(design.T, wanted.T)[0].T
-        products[r] = weights * (np.abs(weights @ design - wanted).max(axis=1, keepdims=True) < 1e-7)
-    return products

@@ -6,13 +6,8 @@ from dataclasses import replace
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Block, Plan, Predictor
 from bayesimpute.joint.builder import Builder
-from bayesimpute.joint.clusters import (
-    cluster_column_blocks,
-    cluster_means,
-    filled_within,
-    read_clusters,
-    with_cluster_effects,
-)
+from bayesimpute.joint.cluster_effects import with_cluster_effects
+from bayesimpute.joint.clusters import cluster_column_blocks, cluster_means, filled_within, read_clusters
 from bayesimpute.joint.formula import Term
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.rules import Rules

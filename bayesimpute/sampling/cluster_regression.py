@@ -3,8 +3,6 @@
 One Hamiltonian path moves the coefficients, the loadings and all the effects together.
 """
 
-import math
-
 import numpy as np
 
 from bayesimpute.joint.blocks import Plan, RegressionBlock
@@ -19,7 +17,7 @@ from bayesimpute.sampling.regression_sampler import RegressionSampler
 from bayesimpute.sampling.roles import Role
 from bayesimpute.sampling.workspace import State, Workspace
 
-# The warm-up sweeps that jump to near the mode, and those that refit the proposal to some of the draws since.
+# The warm-up sweeps that jump to near the mode, and those that refit the proposal to some of the recent draws.
 JUMPS, REFITS, DRAWS_FOR_A_FIT = {0: 1.5, 3: 1.0}, (8, 24, 70), 12
 # A path's length, in quarter periods.
 LENGTHS = (0.8, 1.5)
@@ -33,7 +31,7 @@ class ClusterRegressionSampler(WithEffects[RegressionBlock], RegressionSampler):
         super().__init__(block, workspace, roles)
         assert block.effects is not None
         assert plan.clusters is not None
-        parts, (name,), (first, _, size, *_) = self.family.predictors, self.names, block.effects
+        parts, (name,), first, size = self.family.predictors, self.names, block.effects.first, block.effects.count
         places = self._theta.indices[: len(parts) * len(block.predictors)].reshape(len(parts), -1)
         equations = [(f"{name} {part}".rstrip(" :"), name, self.margin.scale) for part in parts]
         self.clusters = ClusterFactors(
@@ -72,8 +70,8 @@ class ClusterRegressionSampler(WithEffects[RegressionBlock], RegressionSampler):
             if warm_up in JUMPS:
                 laplace.jump(JUMPS[warm_up])
             elif warm_up in REFITS:
-                recent = [*draws[len(draws) // 2 :], laplace.position]
-                laplace.fit(recent[:: -math.ceil(len(recent) / DRAWS_FOR_A_FIT)][::-1])
+                recent = draws[len(draws) // 2 :]
+                laplace.fit([*recent[:: 1 + len(recent) // DRAWS_FOR_A_FIT], laplace.position])
             rate = None if warm_up is None else 0.5 if warm_up < REFITS[-1] else 0.35
             self._step(laplace, state.rng.uniform(*LENGTHS), rate)
             draws[:] = [] if warm_up is None else [*draws, laplace.position]
@@ -127,7 +125,7 @@ class ClusterRegressionSampler(WithEffects[RegressionBlock], RegressionSampler):
     def tuning(self, state: State) -> Point:
         parts = {
             "joint_proposal": self._root,
-            "joint_log_steps": self._log_steps,
+            "joint_log_steps": self._log_fineness,
             "cluster_information": self._information,
             "cluster_pull": self._pull,
             "cluster_centres": self._centres,

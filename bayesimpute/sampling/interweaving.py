@@ -85,7 +85,7 @@ class Interweaving:
         clusters.set_factors(state, factors)
 
 
-class NearlyClusterTerms:
+class BetweenSlopes:
     """Combinations of complete terms that differ more between clusters than within them, such as a baseline age.
 
     Their slopes are drawn while the clusters' intercepts undo the change in each cluster's mean prediction.

@@ -5,14 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from bayesimpute.joint.blocks import LatentBlock, Plan
-from bayesimpute.kernels.clusters import cluster_sums
+from bayesimpute.kernels.cluster_sums import cluster_sums
 from bayesimpute.kernels.latent import Block as KernelBlock
 from bayesimpute.kernels.latent_parameters import set_weights
 from bayesimpute.kernels.products import multiply
 from bayesimpute.sampling.block_sampler import Update
 from bayesimpute.sampling.cluster_factors import ClusterFactors
 from bayesimpute.sampling.effects import WithEffects
-from bayesimpute.sampling.interweaving import Interweaving, NearlyClusterTerms
+from bayesimpute.sampling.interweaving import BetweenSlopes, Interweaving
 from bayesimpute.sampling.latent_sampler import LatentSampler
 from bayesimpute.sampling.normal_draws import draw_normal
 from bayesimpute.sampling.roles import Role
@@ -21,7 +21,7 @@ from bayesimpute.sampling.workspace import State, Workspace
 
 
 class LatentEffectSampler(WithEffects[LatentBlock], LatentSampler):
-    _nearly: NearlyClusterTerms | None = None
+    _between_slopes: BetweenSlopes | None = None
 
     def __init__(self, block: LatentBlock, workspace: Workspace, roles: dict[int, Role], plan: Plan) -> None:
         super().__init__(block, workspace, roles)
@@ -42,8 +42,8 @@ class LatentEffectSampler(WithEffects[LatentBlock], LatentSampler):
     def bind(self, state: State) -> Update:
         sweep, block, size = super().bind(state), self.kernel_block(state), len(self.names)
         parameters = block.parameters
-        if self.clusters is not None and self._nearly is None:
-            self._nearly = NearlyClusterTerms(self, self.clusters, block.matrix)
+        if self.clusters is not None and self._between_slopes is None:
+            self._between_slopes = BetweenSlopes(self, self.clusters, block.matrix)
 
         def mixing() -> np.ndarray:
             return np.eye(size) - parameters.coefficients[:, -size:]
@@ -53,9 +53,9 @@ class LatentEffectSampler(WithEffects[LatentBlock], LatentSampler):
             if learn and parameters.weights.any():
                 if self.clusters is not None:
                     self._interweaving.draw(state, self._draw_factors(state, block, self.clusters), mixing())
-                if self._nearly:
+                if self._between_slopes:
                     set_weights(parameters)
-                    self._nearly.draw(state, block)
+                    self._between_slopes.draw(state, block)
                 if self.serial is not None:
                     self.serial.draw(state, block, mixing, self.clusters)
                     if not self._held.all():

@@ -20,7 +20,8 @@ from bayesimpute.sampling.term_groups import TermGroups
 from bayesimpute.sampling.workspace import State, Workspace
 
 MOST_LEVELS_TO_ENUMERATE = 6
-MOST_STEPS = 32
+# The most steps in a quarter period of a Hamiltonian path.
+FINEST = 32
 TARGET_ACCEPTANCE = 0.8
 # The warm-up sweeps that refit the proposal. The early ones also jump to a draw from it, widened so much.
 JUMPS, REFITS = {0: 1.5, 4: 1.0, 10: 1.0}, (20,)
@@ -41,7 +42,7 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
         self._pool = np.sort(self.outcome[observed])
         self._y = workspace.slot(self.outcome)
 
-        self._theta, self._log_steps = workspace.numbers(block.prior_mean), workspace.numbers([0])
+        self._theta, self._log_fineness = workspace.numbers(block.prior_mean), workspace.numbers([0])
         self._root = workspace.numbers(np.zeros((self._proposal_size(),) * 2))
         self._totals = workspace.numbers(np.zeros(1 + len(self.family.extras)))
         self._extra = [self._theta[k] for k in range(parts * self.design.count, size)]
@@ -171,16 +172,16 @@ class RegressionSampler(BlockSampler[RegressionBlock]):
 
     def _step(self, laplace: Laplace, length: float, tuning_rate: float | None) -> None:
         """`length` is in quarter periods."""
-        rng, log_steps = laplace.state.rng, laplace.state.numbers[self._log_steps.start :]
+        rng, log_fineness = laplace.state.rng, laplace.state.numbers[self._log_fineness.start :]
         # An occasional finer path frees a chain from a tail where the usual one is always rejected.
-        fineness = int(math.exp(log_steps[0]) + rng.random()) * (4 if rng.random() < 0.05 else 1)
+        fineness = int(math.exp(log_fineness[0]) + rng.random()) * (4 if rng.random() < 0.05 else 1)
         acceptance = laplace.step(fineness, round(length * fineness))
         if tuning_rate is not None:
             change = (TARGET_ACCEPTANCE - acceptance) * tuning_rate
-            log_steps[0] = min(max(log_steps[0] + change, 0), math.log(MOST_STEPS))
+            log_fineness[0] = min(max(log_fineness[0] + change, 0), math.log(FINEST))
 
     def tuning(self, state: State) -> Point:
-        parts = {"proposal": self._root, "log_steps": self._log_steps}
+        parts = {"proposal": self._root, "log_steps": self._log_fineness}
         return {variable_name(self.block.name, part): numbers.of(state) for part, numbers in parts.items()}
 
     def parameters(self, state: State) -> Point:

@@ -19,7 +19,7 @@ from bayesimpute.table.table import Table
 LOOK_UP = 6
 
 
-class Group(NamedTuple):
+class TermGroup(NamedTuple):
     """`pattern_of` numbers, from 0, the distinct values of the columns that the terms read."""
 
     terms: tuple[int, ...]
@@ -34,8 +34,8 @@ class Group(NamedTuple):
         """In multiplications."""
         return LOOK_UP * len(self.pattern_of) + self.patterns * len(self.terms)
 
-    def joined(self, other: "Group") -> "Group":
-        return Group(self.terms + other.terms, pd.factorize(self.pattern_of * other.patterns + other.pattern_of)[0])
+    def joined(self, other: "TermGroup") -> "TermGroup":
+        return TermGroup(self.terms + other.terms, pd.factorize(self.pattern_of * other.patterns + other.pattern_of)[0])
 
 
 class TermGroups:
@@ -75,17 +75,21 @@ class TermGroups:
             design.packed[term, : len(rows)] = design.matrix[term, rows]
 
 
-def _choose_groups(predictors: Sequence[Predictor], table: Table, rows: np.ndarray) -> list[Group]:
+def _choose_groups(predictors: Sequence[Predictor], table: Table, rows: np.ndarray) -> list[TermGroup]:
     """Terms that read the same columns stay together, and go wherever they add least to the cost."""
     reading: dict[frozenset[int], list[int]] = {}
     for k, predictor in enumerate(predictors):
         reading.setdefault(frozenset(columns_read(predictor.expr)), []).append(k)
-    columns = {at: Group((), _patterns(table.values[at, rows])) for at in frozenset().union(*reading)}
+    columns = {at: TermGroup((), _patterns(table.values[at, rows])) for at in frozenset().union(*reading)}
     alike = [
-        reduce(Group.joined, (columns[at] for at in sorted(read)), Group(tuple(terms), np.zeros(len(rows), np.int64)))
+        reduce(
+            TermGroup.joined,
+            (columns[at] for at in sorted(read)),
+            TermGroup(tuple(terms), np.zeros(len(rows), np.int64)),
+        )
         for read, terms in reading.items()
     ]
-    groups: list[Group] = []
+    groups: list[TermGroup] = []
     for new in sorted((new for new in alike if 4 * new.patterns < len(rows)), key=lambda new: -new.patterns):
         joined = [group.joined(new) for group in groups]
         added = [after.cost - before.cost for after, before in zip(joined, groups, strict=True)]

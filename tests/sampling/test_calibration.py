@@ -25,17 +25,17 @@ ROWS, SWEEPS, LIMIT = 14, 12, 4.0
 CONTINUOUS = Column(kind="continuous")
 
 
-def drift(case, repeats, seed=0):
+def drift(case, repeats, measure=None):
     """The largest z-score of any statistic's mean change."""
-    rng, changes = np.random.default_rng(seed), []
+    rng, changes, measure = np.random.default_rng(0), [], measure or statistics
     for _ in range(repeats):
         plan, table, truth = case(rng)
         chain = Gibbs(plan, table).new_chain(rng)
         chain.warm_up(1)
         chain.set_point(truth)
-        before = statistics(chain)
+        before = measure(chain)
         chain.advance(SWEEPS)
-        changes.append(statistics(chain) - before)
+        changes.append(measure(chain) - before)
     changes = np.array(changes)
     return np.max(np.abs(changes.mean(axis=0)) / (changes.std(axis=0) + 1e-12)) * np.sqrt(repeats)
 

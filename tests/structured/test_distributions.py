@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sampling.test_calibration import LIMIT, ROWS, hide, latent_block, plain, simulate_latents, term
+from sampling.test_calibration import LIMIT, ROWS, drift, hide, latent_block, plain, simulate_latents, term
 from scipy import special
 
 from bayesimpute.joint.blocks import (
@@ -27,26 +27,11 @@ from bayesimpute.joint.survival import ProportionalHazards
 from bayesimpute.joint.terms import INTERCEPT
 from bayesimpute.sampling import cluster_regression, interweaving
 from bayesimpute.sampling.block_sampler import Reaction
-from bayesimpute.sampling.gibbs import Gibbs
 from bayesimpute.sampling.selection_sampler import SelectionSampler
 from bayesimpute.sampling.serial_states import SerialStates
 
 SITE = np.arange(ROWS) // 4
 CLUSTERS = Clusters(0, SITE, np.arange(0, ROWS, 4), ())
-
-
-def drift(case, repeats):
-    """The largest z-score of any statistic's mean change."""
-    rng, changes = np.random.default_rng(0), []
-    for _ in range(repeats):
-        plan, table, truth = case(rng)
-        chain = Gibbs(plan, table).new_chain(rng)
-        chain.warm_up(3)
-        chain.set_point(truth)
-        before = statistics(chain)
-        chain.advance(8)
-        changes.append(statistics(chain) - before)
-    return np.max(np.abs(np.mean(changes, axis=0)) / (np.std(changes, axis=0) + 1e-12)) * np.sqrt(repeats)
 
 
 def statistics(chain):
@@ -163,7 +148,7 @@ def gaps_that_ignore_their_missingness(right):
 
 MISTAKES = {
     clustered_levels: (cluster_regression, "_shear", a_shear_with_too_tight_a_prior),
-    clustered_normals: (interweaving.NearlyClusterTerms, "draw", slopes_that_leave_the_intercepts_behind),
+    clustered_normals: (interweaving.BetweenSlopes, "draw", slopes_that_leave_the_intercepts_behind),
     series: (SerialStates, "_rho", states_that_forget_too_fast),
     survival: (ProportionalHazards, "log_density", censoring_taken_for_an_event),
     selection: (SelectionSampler, "shift", gaps_that_ignore_their_missingness),
@@ -172,11 +157,11 @@ MISTAKES = {
 
 @pytest.mark.parametrize("case", MISTAKES)
 def test_the_joint_distribution_is_kept(case):
-    assert drift(case, 200) < LIMIT
+    assert drift(case, 200, statistics) < LIMIT
 
 
 @pytest.mark.parametrize("case", MISTAKES)
 def test_a_planted_mistake_is_caught(case, monkeypatch):
     owner, name, mistake = MISTAKES[case]
     monkeypatch.setattr(owner, name, mistake(getattr(owner, name)))
-    assert drift(case, 150) > LIMIT
+    assert drift(case, 150, statistics) > LIMIT
