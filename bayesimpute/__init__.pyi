@@ -8,9 +8,9 @@ from .diagnostics.missingness import missingness as missingness
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import ImputationWarning as ImputationWarning
+from .formulas.equation import Equation as Equation
 from .imputations import Imputations as Imputations
 from .imputing import impute as impute
-from .joint.equation import Equation as Equation
 from .joint.priors import Priors as Priors
 from .loading import load as load
 from .models.chain import RegressionChain as RegressionChain
@@ -30,7 +30,7 @@ from .pooling.nested import pool_likelihood_ratio as pool_likelihood_ratio
 from .pooling.rubin import Pooled as Pooled
 from .pooling.rubin import pool_estimates as pool_estimates
 from .pooling.survival import pool_survival as pool_survival
-from .sampling.step import GibbsStep as GibbsStep
+from .sampling.pymc.step import GibbsStep as GibbsStep
 from .studies.amputation import ampute as ampute
 from .studies.comparison import Comparison as Comparison
 from .studies.comparison import compare as compare

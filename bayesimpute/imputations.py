@@ -18,11 +18,11 @@ from bayesimpute.diagnostics.estimates import audit_analysis
 from bayesimpute.diagnostics.figures import Kind, plot_forest, plot_imputed, plot_scatter
 from bayesimpute.diagnostics.propensity import PropensityCheck, check_propensity
 from bayesimpute.errors import ConvergenceWarning, check_count, warn
+from bayesimpute.formulas.equation import Equation, as_equation
 from bayesimpute.joint.blocks import Plan
-from bayesimpute.joint.congeniality import lacking_terms
-from bayesimpute.joint.equation import Equation, as_equation
-from bayesimpute.joint.links import analysis_key
 from bayesimpute.new_rows.predictive import Predictive
+from bayesimpute.planning.congeniality import lacking_terms
+from bayesimpute.planning.links import analysis_key
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
 from bayesimpute.pooling.completed import Completions
 from bayesimpute.pooling.mixtures import summarise_draws

@@ -7,9 +7,9 @@ import pandas as pd
 
 from bayesimpute.diagnostics.how_many import draw_enough, first_count
 from bayesimpute.errors import DataError, check_count, warn
+from bayesimpute.formulas.equation import as_equations
 from bayesimpute.imputations import Imputations
 from bayesimpute.joint.blocks import Plan
-from bayesimpute.joint.equation import as_equations
 from bayesimpute.models.base import Analyses, Columns, JointModel
 from bayesimpute.models.copula import Copula
 from bayesimpute.sampling.chain import Sampler
@@ -123,7 +123,7 @@ def impute(
         with workers.single_blas_thread():
             engine = sampler_for(plan, table, nuts=sampler == "nuts")
     else:
-        from bayesimpute.sampling.own_model import OwnModel
+        from bayesimpute.sampling.pymc.own_model import OwnModel
 
         if analysis is not None:
             raise DataError(

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from bayesimpute.classical.task import Filled, Task
-from bayesimpute.joint.expression import Expr, column, columns_read, evaluate, log, walk
+from bayesimpute.formulas.expression import Expr, column, columns_read, evaluate, log, walk
 from bayesimpute.table.events import Event
 from bayesimpute.table.numeric import numeric_view
 from bayesimpute.table.table import Fills, Table

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesimpute.classical.features import term_values
 from bayesimpute.classical.task import Task
 from bayesimpute.errors import DataError
-from bayesimpute.joint.expression import columns_read
+from bayesimpute.formulas.expression import columns_read
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.families import Normal
 

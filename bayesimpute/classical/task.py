@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import check_count, warn
-from bayesimpute.joint.expression import Expr, columns_read
+from bayesimpute.formulas.expression import Expr, columns_read
 from bayesimpute.pooling.analysis import design_class
 from bayesimpute.pooling.design import Design
 from bayesimpute.table.column import Column

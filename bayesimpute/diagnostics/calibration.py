@@ -11,8 +11,8 @@ from scipy import special
 
 from bayesimpute.diagnostics.check import FEWEST_CELLS, Check, comparable, drawn_variables, results
 from bayesimpute.errors import DataError
+from bayesimpute.formulas.expression import columns_read
 from bayesimpute.joint.blocks import Plan
-from bayesimpute.joint.expression import columns_read
 from bayesimpute.plots import checks as plots
 from bayesimpute.sampling.choice import sampler_for
 from bayesimpute.sampling.run import Run

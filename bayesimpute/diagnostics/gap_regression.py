@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import chdtrc, logit, ndtr
 
 from bayesimpute.diagnostics.missingness_tests import pair_index, partly_observed
-from bayesimpute.joint.equation import Normal
+from bayesimpute.formulas.equation import Normal
 from bayesimpute.pooling.families import Bernoulli
 from bayesimpute.pooling.objective import Objective, Sample
 from bayesimpute.pooling.solver import newton

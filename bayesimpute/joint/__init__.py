@@ -1,1 +1,1 @@
-"""Model specifications as printable data: models, equations, families, formulas and margins."""
+"""A joint model as printable data: its blocks, families, margins, priors and column rules."""

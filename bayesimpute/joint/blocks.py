@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, columns_read
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, columns_read
 from bayesimpute.joint.families import Family
 from bayesimpute.joint.margins import FixedMargin, Margin
 from bayesimpute.joint.structure import Structure

@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from bayesimpute.joint.equation import Equation
-from bayesimpute.joint.expression import Expr, call, column, columns_read, total
-from bayesimpute.joint.formula import read_expression, read_formula
+from bayesimpute.formulas.equation import Equation
+from bayesimpute.formulas.expression import Expr, call, column, columns_read, total
+from bayesimpute.formulas.formula import read_expression, read_formula
 from bayesimpute.table.column import Column
 from bayesimpute.table.identities import Identity, allowed
 from bayesimpute.table.table import Table

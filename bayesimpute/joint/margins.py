@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from bayesimpute.joint.expression import Curve, Expr, call, evaluate, interp, substitute
+from bayesimpute.formulas.expression import Curve, Expr, call, evaluate, interp, substitute
 
 FAR = 1000.0
 """A score that stands for infinity."""

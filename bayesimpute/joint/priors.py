@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Normal
+from bayesimpute.formulas.equation import Normal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesimpute.joint.expression import Curve, column, evaluate
+from bayesimpute.formulas.expression import Curve, column, evaluate
 from bayesimpute.joint.margins import RankMargin, Segments, is_threshold, locate_on
 from bayesimpute.joint.tails import evident_bounds, tail
 from bayesimpute.table.kinds import is_whole

@@ -7,8 +7,8 @@ from numbers import Real
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.expression import Expr, column, columns_read, constant, evaluate, substitute, where
-from bayesimpute.joint.formula import read_expression
+from bayesimpute.formulas.expression import Expr, column, columns_read, constant, evaluate, substitute, where
+from bayesimpute.formulas.formula import read_expression
 from bayesimpute.joint.identities import describe, formula_of
 from bayesimpute.table.events import Event
 from bayesimpute.table.identities import DeducedTable, deduced

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation
+from bayesimpute.formulas.equation import Equation
 from bayesimpute.table.table import Table
 
 

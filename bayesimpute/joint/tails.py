@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bayesimpute.joint.expression import Curve
+from bayesimpute.formulas.expression import Curve
 
 POWERS = np.array([1, 0.75, 0.5, 0.25, 0.01])
 REACH = np.concatenate([np.arange(0.2, 4, 0.2), np.arange(4, 9)])

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import pandas as pd
 
 from bayesimpute.errors import DataError
+from bayesimpute.formulas.equation import Equation, as_equations
 from bayesimpute.joint.blocks import Block, Plan
-from bayesimpute.joint.equation import Equation, as_equations
 from bayesimpute.joint.identities import find_identities
-from bayesimpute.joint.planner import Request, make_plan
 from bayesimpute.joint.printing import describe_plan
 from bayesimpute.joint.priors import Priors
-from bayesimpute.joint.sections import Section
 from bayesimpute.joint.structure import Structure
+from bayesimpute.planning.planner import Request, make_plan
+from bayesimpute.planning.sections import Section
 from bayesimpute.sampling.memory import check_table
 from bayesimpute.sampling.workers import Workers
 from bayesimpute.table.column import Column
@@ -77,8 +77,8 @@ class JointModel(ABC):
         deterministic ``x_missing``, on the data's. Their dimension ``x_row`` holds the rows' labels.
         `data` may be left out for a model that is already fixed to a table, such as ``imp.model``.
         """
-        from bayesimpute.sampling.gibbs import Gibbs
-        from bayesimpute.sampling.graph import build_graph
+        from bayesimpute.sampling.gibbs.sampler import Gibbs
+        from bayesimpute.sampling.pymc.graph import build_graph
 
         fixed = (
             self.fixed if data is None else self.for_data(data, analysis=analysis, columns=columns, **structure).fixed

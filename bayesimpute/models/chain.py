@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bayesimpute.formulas.equation import Equation, as_equations
 from bayesimpute.joint.blocks import Block
-from bayesimpute.joint.equation import Equation, as_equations
-from bayesimpute.joint.sections import Section, chain_blocks
 from bayesimpute.models.base import Analyses, JointModel
+from bayesimpute.planning.sections import Section, chain_blocks
 
 
 @dataclass(frozen=True, repr=False)

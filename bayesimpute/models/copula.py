@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from bayesimpute.joint.blocks import Block
-from bayesimpute.joint.sections import Section, latent_blocks
 from bayesimpute.models.base import JointModel
+from bayesimpute.planning.sections import Section, latent_blocks
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

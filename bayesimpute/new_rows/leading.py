@@ -11,12 +11,12 @@ import numpy as np
 
 from bayesimpute.errors import ConvergenceWarning, warn
 from bayesimpute.joint.blocks import Block, Plan, inputs
-from bayesimpute.joint.builder import Builder
 from bayesimpute.joint.rules import Rules
-from bayesimpute.joint.sections import Section
 from bayesimpute.models.base import JointModel
-from bayesimpute.sampling.block_sampler import Point
-from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.planning.builder import Builder
+from bayesimpute.planning.sections import Section
+from bayesimpute.sampling.gibbs.block_sampler import Point
+from bayesimpute.sampling.gibbs.sampler import Gibbs
 from bayesimpute.sampling.run import Run
 from bayesimpute.sampling.workers import Workers
 

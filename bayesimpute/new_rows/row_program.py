@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.joint.blocks import Plan, RegressionBlock, inputs
-from bayesimpute.joint.expression import (
+from bayesimpute.formulas.expression import (
     Expr,
     call,
     column,
@@ -23,17 +22,18 @@ from bayesimpute.joint.expression import (
     uniform,
     where,
 )
+from bayesimpute.joint.blocks import Plan, RegressionBlock, inputs
 from bayesimpute.joint.margins import RankMargin
 from bayesimpute.kernels.new_rows import Stage, Task
 from bayesimpute.new_rows.rows import new_table
 from bayesimpute.new_rows.steps import StepAssembler, Steps
-from bayesimpute.sampling.block_choice import block_sampler
-from bayesimpute.sampling.block_sampler import BlockSampler, Point, Reaction, Readers
-from bayesimpute.sampling.latent_sampler import LatentSampler
-from bayesimpute.sampling.lattice import Latents, lattice_move
-from bayesimpute.sampling.moves import metropolis, restricted
-from bayesimpute.sampling.roles import Role, is_read_linearly, multiplied
-from bayesimpute.sampling.workspace import Workspace
+from bayesimpute.sampling.gibbs.block_choice import block_sampler
+from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Point, Reaction, Readers
+from bayesimpute.sampling.gibbs.latent.sampler import LatentSampler
+from bayesimpute.sampling.gibbs.lattice import Latents, lattice_move
+from bayesimpute.sampling.gibbs.moves import metropolis, restricted
+from bayesimpute.sampling.gibbs.roles import Role, is_read_linearly, multiplied
+from bayesimpute.sampling.gibbs.workspace import Workspace
 from bayesimpute.table.table import Table
 
 SUPPLIED = ("value", "score", "low", "high", "observed", "active", "shared", "free", "joined")

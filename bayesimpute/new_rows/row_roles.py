@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
+from bayesimpute.formulas.calculus import can_fail
+from bayesimpute.formulas.expression import column, evaluate
 from bayesimpute.joint.blocks import LatentBlock, Plan, RegressionBlock, inputs
-from bayesimpute.joint.calculus import can_fail
-from bayesimpute.joint.expression import column, evaluate
-from bayesimpute.sampling.gibbs import STARTING_TRIES
-from bayesimpute.sampling.roles import assign_roles
+from bayesimpute.sampling.gibbs.roles import assign_roles
+from bayesimpute.sampling.gibbs.sampler import STARTING_TRIES
 from bayesimpute.table.table import Table
 
 

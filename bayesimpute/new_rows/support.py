@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayesimpute.errors import DataError
+from bayesimpute.formulas.expression import columns_read, evaluate
 from bayesimpute.joint.blocks import Block, Plan, RegressionBlock
-from bayesimpute.joint.expression import columns_read, evaluate
 from bayesimpute.joint.margins import Margin, RankMargin
 from bayesimpute.joint.rules import absent_rows
 from bayesimpute.table.table import Table

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation, as_equation
-from bayesimpute.joint.formula import split_groups
+from bayesimpute.formulas.equation import Equation, as_equation
+from bayesimpute.formulas.formula import split_groups
 from bayesimpute.pooling.completed import Completions, Frame, as_frame, checked, each_table, peek
 from bayesimpute.pooling.cox import CoxDesign
 from bayesimpute.pooling.design import Design

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.expression import evaluate
-from bayesimpute.joint.formula import read_expression
+from bayesimpute.formulas.expression import evaluate
+from bayesimpute.formulas.formula import read_expression
 from bayesimpute.table.table import Table
 
 Function = Callable[[np.ndarray], np.ndarray]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation
-from bayesimpute.joint.expression import columns_read, evaluate
-from bayesimpute.joint.formula import check_events
+from bayesimpute.formulas.equation import Equation
+from bayesimpute.formulas.expression import columns_read, evaluate
+from bayesimpute.formulas.formula import check_events
 from bayesimpute.pooling.completed import Frame
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.fits import Fit

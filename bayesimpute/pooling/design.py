@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError, warn
-from bayesimpute.joint.equation import Equation, as_equation
-from bayesimpute.joint.expression import columns_read, evaluate
-from bayesimpute.joint.formula import read_terms
+from bayesimpute.formulas.equation import Equation, as_equation
+from bayesimpute.formulas.expression import columns_read, evaluate
+from bayesimpute.formulas.formula import read_terms
 from bayesimpute.pooling.completed import DeferredFrame, Frame, as_frame, series_named
 from bayesimpute.pooling.families import Nominal, Ordinal, family_named
 from bayesimpute.pooling.fits import Fit

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation
-from bayesimpute.joint.expression import columns_read, walk
+from bayesimpute.formulas.equation import Equation
+from bayesimpute.formulas.expression import columns_read, walk
 from bayesimpute.pooling.analysis import prepare_rowwise
 from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.contrasts import jacobian

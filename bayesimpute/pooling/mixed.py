@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation, as_equation
-from bayesimpute.joint.expression import columns_read, evaluate
-from bayesimpute.joint.formula import read_terms, split_groups
+from bayesimpute.formulas.equation import Equation, as_equation
+from bayesimpute.formulas.expression import columns_read, evaluate
+from bayesimpute.formulas.formula import read_terms, split_groups
 from bayesimpute.pooling.completed import Frame
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.families import Nominal, Normal, TwoPart

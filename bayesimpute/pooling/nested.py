@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation, as_equation
+from bayesimpute.formulas.equation import Equation, as_equation
 from bayesimpute.pooling.analysis import prepare_rowwise
 from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.design import Design

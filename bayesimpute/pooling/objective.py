@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Normal as NormalPrior
+from bayesimpute.formulas.equation import Normal as NormalPrior
 from bayesimpute.pooling.families.base import Block, Family
 
 SHAPE_PRIOR_SD = 5.0

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.expression import Expr, evaluate
-from bayesimpute.joint.formula import read_outcome
-from bayesimpute.joint.parsing import Factor, Reader
+from bayesimpute.formulas.expression import Expr, evaluate
+from bayesimpute.formulas.formula import read_outcome
+from bayesimpute.formulas.parsing import Factor, Reader
 from bayesimpute.pooling.families import Bernoulli, Family, Nominal, Ordinal
 from bayesimpute.table.column import Kind
 

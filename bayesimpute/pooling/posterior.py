@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import as_equation
+from bayesimpute.formulas.equation import as_equation
 from bayesimpute.pooling.analysis import Analysis, prepare, refuse_options
 from bayesimpute.pooling.bayesian_fits import pool_posteriors
 from bayesimpute.pooling.completed import Frame, each_table, peek

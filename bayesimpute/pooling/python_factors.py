@@ -12,9 +12,9 @@ import patsy
 from patsy.categorical import categorical_to_int
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.expression import Expr, column
-from bayesimpute.joint.parsing import Factor, Reader, UnsupportedError
-from bayesimpute.joint.splines import Basis
+from bayesimpute.formulas.expression import Expr, column
+from bayesimpute.formulas.parsing import Factor, Reader, UnsupportedError
+from bayesimpute.formulas.splines import Basis
 from bayesimpute.table.table import Table
 
 PACKAGE = str(Path(__file__).parents[1]) + os.sep

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Equation
-from bayesimpute.joint.expression import columns_read
+from bayesimpute.formulas.equation import Equation
+from bayesimpute.formulas.expression import columns_read
 from bayesimpute.pooling.analysis import prepare
 from bayesimpute.pooling.completed import each_table
 from bayesimpute.pooling.cox import CoxDesign, Hazards

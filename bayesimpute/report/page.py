@@ -17,7 +17,7 @@ from bayesimpute.diagnostics.figures import plot_forest
 from bayesimpute.diagnostics.missingness import CAVEAT, Missingness
 from bayesimpute.diagnostics.propensity import PropensityCheck
 from bayesimpute.errors import DataError, ImputationWarning, warn
-from bayesimpute.joint.equation import as_equation
+from bayesimpute.formulas.equation import as_equation
 from bayesimpute.pooling.analysis import Analysis
 from bayesimpute.report.methods import methods_paragraph, software
 from bayesimpute.report.parts import Part, picture, table

@@ -1,1 +1,1 @@
-"""The run loop, the Gibbs engine, and the PyMC graphs and step method."""
+"""The run loop, and the samplers that it drives."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesimpute.formulas.expression import evaluate
 from bayesimpute.joint.blocks import Plan, Shift
-from bayesimpute.joint.expression import evaluate
 from bayesimpute.joint.rules import gap_limits
 from bayesimpute.table.identities import DeducedTable, reconcile
 from bayesimpute.table.table import Fills, Table

@@ -5,8 +5,8 @@ from pathlib import Path
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import LatentBlock, Plan, inputs
 from bayesimpute.kernels.latent import PANEL
-from bayesimpute.sampling.gibbs_chain import FEWEST_BYTES_TO_REST
-from bayesimpute.sampling.latent_trace import MOST_CORRELATIONS
+from bayesimpute.sampling.gibbs.chain import FEWEST_BYTES_TO_REST
+from bayesimpute.sampling.gibbs.latent.trace import MOST_CORRELATIONS
 from bayesimpute.table.table import Table
 
 FLOAT = 8

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesimpute.joint.expression import Expr, walk
+from bayesimpute.formulas.expression import Expr, walk
 
 ARRAY = "array"
 ARRAY_KINDS = "biufcmM"

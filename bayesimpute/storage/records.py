@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.convergence.audit import Quantity
+from bayesimpute.formulas.equation import Equation, Normal
+from bayesimpute.formulas.expression import NUMPY_FUNCTIONS, Curve, Expr
 from bayesimpute.joint.blocks import (
     ClusterEffects,
     Clusters,
@@ -25,16 +27,14 @@ from bayesimpute.joint.blocks import (
     Series,
     Shift,
 )
-from bayesimpute.joint.equation import Equation, Normal
-from bayesimpute.joint.expression import NUMPY_FUNCTIONS, Curve, Expr
 from bayesimpute.joint.families import FAMILIES
 from bayesimpute.joint.margins import FixedMargin, RankMargin, Segments
 from bayesimpute.joint.priors import Priors
 from bayesimpute.joint.structure import Structure
-from bayesimpute.joint.survival import ProportionalHazards
 from bayesimpute.models.chain import RegressionChain
 from bayesimpute.models.copula import Copula
 from bayesimpute.models.normal import MultivariateNormal
+from bayesimpute.planning.structured.survival import ProportionalHazards
 from bayesimpute.sampling.chain import Snapshot
 from bayesimpute.storage import values
 from bayesimpute.storage.codec import Coding, UnlistedType

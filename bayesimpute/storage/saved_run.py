@@ -9,10 +9,10 @@ import numpy as np
 from bayesimpute.convergence.audit import Audit, Quantity
 from bayesimpute.errors import DataError
 from bayesimpute.joint.blocks import Plan
-from bayesimpute.sampling.block_sampler import Point
 from bayesimpute.sampling.chain import Chain, Sampler, Snapshot
 from bayesimpute.sampling.choice import sampler_for
-from bayesimpute.sampling.gibbs_chain import GibbsChain
+from bayesimpute.sampling.gibbs.block_sampler import Point
+from bayesimpute.sampling.gibbs.chain import GibbsChain
 from bayesimpute.sampling.grouped import Grouped, GroupedChain
 from bayesimpute.sampling.run import Run
 from bayesimpute.sampling.workers import Workers

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from bayesimpute.errors import DataError
+from bayesimpute.formulas.equation import Equation
+from bayesimpute.formulas.formula import read_formula
 from bayesimpute.joint.blocks import Plan
-from bayesimpute.joint.equation import Equation
-from bayesimpute.joint.formula import read_formula
 from bayesimpute.models.base import JointModel
 from bayesimpute.sampling.run import Run
 from bayesimpute.storage.archive import read_archive, write_archive

@@ -14,7 +14,7 @@ from bayesimpute.classical.moments import has_moment_form
 from bayesimpute.classical.pairwise import pairwise_regression
 from bayesimpute.classical.task import SINGLE_IMPUTATION, Task
 from bayesimpute.errors import DataError, check_count, warn
-from bayesimpute.joint.expression import columns_read
+from bayesimpute.formulas.expression import columns_read
 from bayesimpute.pooling import likelihood
 from bayesimpute.pooling.analysis import fit_analysis, pool_analysis
 from bayesimpute.pooling.bootstrap import pool_bootstrap

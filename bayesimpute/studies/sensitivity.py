@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from bayesimpute.errors import DataError
 from bayesimpute.imputations import Imputations
 from bayesimpute.imputing import impute
-from bayesimpute.joint.not_at_random import read_shift
 from bayesimpute.joint.rules import Rules
 from bayesimpute.models.base import JointModel
+from bayesimpute.planning.structured.not_at_random import read_shift
 from bayesimpute.plots.tipping import tipping_plot
 from bayesimpute.pooling.analysis import Analysis, pool_analysis
 from bayesimpute.pooling.completed import Completions

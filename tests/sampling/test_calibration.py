@@ -13,12 +13,12 @@ import pytest
 from scipy import special
 
 from bayesimpute import Column
+from bayesimpute.formulas.expression import Curve, call, column
 from bayesimpute.joint.blocks import LatentBlock, Plan, Predictor, RegressionBlock
-from bayesimpute.joint.expression import Curve, call, column
 from bayesimpute.joint.families import FAMILIES
 from bayesimpute.joint.margins import FAR, FixedMargin, RankMargin, Segments
-from bayesimpute.joint.terms import INTERCEPT
-from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.planning.terms import INTERCEPT
+from bayesimpute.sampling.gibbs.sampler import Gibbs
 from bayesimpute.table.table import Table
 
 ROWS, SWEEPS, LIMIT = 14, 12, 4.0

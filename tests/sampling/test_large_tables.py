@@ -1,5 +1,7 @@
 """What only a large table meets: several bands of rows, chains at rest, and merged levels."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from scipy import stats
 
 import bayesimpute as bi
 from bayesimpute.kernels.latent import BAND
-from bayesimpute.sampling import gibbs_chain
+from bayesimpute.sampling.gibbs import chain as gibbs_chain
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesimpute.ConvergenceWarning")
 
@@ -53,7 +55,7 @@ def test_true_values_rank_uniformly_among_the_imputations_in_every_band(model):
     ],
     ids=lambda options: next(iter(options)),
 )
-def test_resting_changes_no_draw(monkeypatch, options):
+def test_resting_and_pickling_change_no_draw(monkeypatch, options):
     full, data = table(200)
     data = data[list("abcd")].assign(h=1 * (full.e > 0), group=np.arange(200) // 10, step=np.arange(200))
     data = data.drop(columns=list({"group", "step"} - {options.get("cluster"), options.get("time")}))
@@ -64,6 +66,8 @@ def test_resting_changes_no_draw(monkeypatch, options):
     assert getattr(chain, "chains", [chain])[0].state.cells.size == 0
     np.testing.assert_allclose(rested.run.draws, awake.run.draws, atol=1e-5)
     pd.testing.assert_frame_equal(rested[1], awake[1], atol=1e-5)
+    for imp in awake, rested:
+        pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(imp)).extend(1)[2], imp.extend(1)[2], atol=1e-5)
 
 
 def test_merged_levels_keep_the_ties_the_extremes_and_the_distribution():

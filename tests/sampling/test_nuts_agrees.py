@@ -34,7 +34,7 @@ def with_gaps(rng, columns, share=0.15, complete=()):
 
 @pytest.mark.parametrize("model", [bi.MultivariateNormal(), bi.Copula()], ids=["normal", "copula"])
 def test_latent_normal_models(model, monkeypatch):
-    monkeypatch.setattr("bayesimpute.joint.sections.MOST_BINARY_BLOCKS", 0)  # keeps the binary column a latent
+    monkeypatch.setattr("bayesimpute.planning.sections.MOST_BINARY_BLOCKS", 0)  # keeps the binary column a latent
     rng = np.random.default_rng(0)
     z = rng.multivariate_normal(np.zeros(5), 0.4 + 0.6 * np.eye(5), ROWS).T
     grade = pd.Categorical.from_codes(np.digitize(z[3], [-0.7, 0, 0.7]), list("abcd"), ordered=True)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import bayesimpute as bi
-from bayesimpute.joint.expression import column, evaluate, total
+from bayesimpute.formulas.expression import column, evaluate, total
 from bayesimpute.models.base import JointModel
 from bayesimpute.storage import archive
 from bayesimpute.storage.codec import Encoder, decode

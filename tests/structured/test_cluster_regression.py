@@ -4,7 +4,7 @@ import pytest
 
 import bayesimpute as bi
 from bayesimpute.kernels.design import combine, project
-from bayesimpute.sampling.gibbs import Gibbs
+from bayesimpute.sampling.gibbs.sampler import Gibbs
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesimpute.ConvergenceWarning")
 

@@ -10,6 +10,8 @@ import pytest
 from sampling.test_calibration import LIMIT, ROWS, drift, hide, latent_block, plain, simulate_latents, term
 from scipy import special
 
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import column, constant
 from bayesimpute.joint.blocks import (
     ZERO,
     ClusterEffects,
@@ -20,15 +22,14 @@ from bayesimpute.joint.blocks import (
     Series,
     with_predictors,
 )
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import column, constant
 from bayesimpute.joint.families import Bernoulli, Nominal
-from bayesimpute.joint.survival import ProportionalHazards
-from bayesimpute.joint.terms import INTERCEPT
-from bayesimpute.sampling import cluster_regression, interweaving
-from bayesimpute.sampling.block_sampler import Reaction
-from bayesimpute.sampling.selection_sampler import SelectionSampler
-from bayesimpute.sampling.serial_states import SerialStates
+from bayesimpute.planning.structured.survival import ProportionalHazards
+from bayesimpute.planning.terms import INTERCEPT
+from bayesimpute.sampling.gibbs.block_sampler import Reaction
+from bayesimpute.sampling.gibbs.effects import interweaving
+from bayesimpute.sampling.gibbs.effects import regression as cluster_regression
+from bayesimpute.sampling.gibbs.effects.serial_states import SerialStates
+from bayesimpute.sampling.gibbs.regression.selection import SelectionSampler
 
 SITE = np.arange(ROWS) // 4
 CLUSTERS = Clusters(0, SITE, np.arange(0, ROWS, 4), ())

@@ -8,8 +8,8 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from bayesimpute.errors import DataError
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Curve, Expr, Operand, call, column, exp, interp, normal, uniform
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Curve, Expr, Operand, call, column, exp, interp, normal, uniform
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.table.variable import Variable
 

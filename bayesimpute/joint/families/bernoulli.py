@@ -1,6 +1,6 @@
 import numpy as np
 
-from bayesimpute.joint.expression import Expr, uniform
+from bayesimpute.formulas.expression import Expr, uniform
 from bayesimpute.joint.families.base import Exprs, LevelFamily, expit, softplus
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.table.variable import Variable

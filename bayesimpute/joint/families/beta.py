@@ -1,7 +1,7 @@
 import numpy as np
 
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, clip, column, exp, exponential, log
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, clip, column, exp, exponential, log
 from bayesimpute.joint.families.base import Exprs, Family, expit, gamma, lgamma, softplus
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.table.variable import Variable

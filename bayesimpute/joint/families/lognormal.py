@@ -1,6 +1,6 @@
 import numpy as np
 
-from bayesimpute.joint.expression import column, exp, log
+from bayesimpute.formulas.expression import column, exp, log
 from bayesimpute.joint.families.normal import Gaussian
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.table.variable import Variable

@@ -1,5 +1,5 @@
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, call, exp
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, call, exp
 from bayesimpute.joint.families.base import Exprs, gamma, lgamma, softplus
 from bayesimpute.joint.families.poisson import Poisson
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from bayesimpute.joint.expression import Expr, constant, exp, log, total, uniform
+from bayesimpute.formulas.expression import Expr, constant, exp, log, total, uniform
 from bayesimpute.joint.families.base import Exprs, LevelFamily
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, column, exp, normal
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, column, exp, normal
 from bayesimpute.joint.families.base import Exprs, Family
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.table.variable import Variable

@@ -1,5 +1,5 @@
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, exp, log, total, uniform, where
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, exp, log, total, uniform, where
 from bayesimpute.joint.families.base import Exprs, LevelFamily, expit
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from bayesimpute.joint.expression import Expr, Operand, call, column, exp, where
+from bayesimpute.formulas.expression import Expr, Operand, call, column, exp, where
 from bayesimpute.joint.families.base import Exprs, Family, lgamma, random_step
 from bayesimpute.joint.margins import FixedMargin
 from bayesimpute.table.kinds import is_whole

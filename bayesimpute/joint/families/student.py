@@ -1,7 +1,7 @@
 import numpy as np
 
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, call, exp, log, normal
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, call, exp, log, normal
 from bayesimpute.joint.families.base import Exprs, gamma, lgamma
 from bayesimpute.joint.families.normal import Gaussian
 

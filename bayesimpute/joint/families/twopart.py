@@ -1,7 +1,7 @@
 import numpy as np
 
-from bayesimpute.joint.equation import Normal
-from bayesimpute.joint.expression import Expr, Operand, call, column, exp, exponential, log, normal, uniform, where
+from bayesimpute.formulas.equation import Normal
+from bayesimpute.formulas.expression import Expr, Operand, call, column, exp, exponential, log, normal, uniform, where
 from bayesimpute.joint.families.base import Exprs, Family, expit, random_step, softplus
 from bayesimpute.joint.families.normal import normal_log_density
 from bayesimpute.joint.margins import FixedMargin

@@ -1,0 +1,1 @@
+"""Equations, formulas and the expression trees that they become."""

@@ -1,0 +1,86 @@
+"""The user's equations and analyses, read against a table and merged by outcome."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bayesimpute.errors import DataError
+from bayesimpute.formulas.equation import Equation
+from bayesimpute.formulas.expression import Expr, columns_read
+from bayesimpute.formulas.formula import Term, read_expression, read_formula
+from bayesimpute.joint.rules import Rules
+from bayesimpute.table.table import Table
+
+
+@dataclass(frozen=True)
+class Link:
+    """The equations that share an outcome, merged."""
+
+    equation: Equation
+    position: int
+    outcome: Expr
+    terms: tuple[Term, ...]
+    sources: tuple[Equation, ...]
+    event: Expr | None = None
+    varying: tuple[str, ...] = ()
+
+    @property
+    def named(self) -> set[int]:
+        """The columns that the terms name."""
+        return columns_read(*(term.expr for term in self.terms))
+
+    def inputs(self, rules: Rules) -> set[int]:
+        """The columns that must come before the outcome."""
+        return columns_read(*(rules.resolve(term.expr) for term in self.terms)) | self._condition_inputs(rules)
+
+    def direct_inputs(self, rules: Rules) -> set[int]:
+        """The columns that the formula names, or that its derived columns and its own condition read."""
+        read = self.named
+        while further := columns_read(*(rules.computed[at] for at in read & rules.computed.keys())) - read:
+            read |= further
+        return read | self._condition_inputs(rules)
+
+    def _condition_inputs(self, rules: Rules) -> set[int]:
+        return columns_read(rules.conditions[self.position]) if self.position in rules.conditions else set()
+
+
+def analysis_key(analysis: Equation) -> str:
+    """The same for two spellings of an analysis that differ only in spaces."""
+    return repr(("".join(analysis.formula.split()), analysis.family, sorted(analysis.priors.items())))
+
+
+def read_links(equations: Sequence[Equation], table: Table) -> dict[int, Link]:
+    links: dict[int, Link] = {}
+    for equation in equations:
+        regression = read_formula(equation.formula, table)
+        if len(outcomes := columns_read(regression.outcome)) != 1:
+            raise DataError(
+                f"The outcome of {equation.formula!r} must come from one column. Store it as its own column."
+            )
+        link = Link(equation, min(outcomes), regression.outcome, regression.terms, (equation,))
+        if slopes := [term for term in regression.varying if term.name != "Intercept"]:
+            further = (term for term in slopes if all(term.name != fixed.name for fixed in link.terms))
+            link = replace(link, terms=(*link.terms, *further), varying=tuple(term.name for term in slopes))
+        if equation.event is not None:
+            event = read_expression(equation.event, table)
+            terms = tuple(term for term in link.terms if not columns_read(term.expr) & columns_read(event))
+            link = replace(link, terms=terms, event=event)
+        links[link.position] = _merged(links[link.position], link) if link.position in links else link
+    return links
+
+
+def _merged(first: Link, second: Link) -> Link:
+    a, b = first.equation, second.equation
+    if (
+        a.event != b.event
+        or a.formula.split("~")[0].strip() != b.formula.split("~")[0].strip()
+        or len({a.family, b.family} - {None}) > 1
+    ):
+        raise DataError(f"{a.formula!r} and {b.formula!r} model one outcome in two ways. Impute for each separately.")
+    terms = {frozenset(term.name.split(":")): term for term in reversed(first.terms + second.terms)}
+    ordered = sorted(
+        (t for t in first.terms + second.terms if any(t is kept for kept in terms.values())),
+        key=lambda t: t.name != "Intercept",
+    )
+    equation = replace(a, family=a.family or b.family, priors={**b.priors, **a.priors})
+    sources, varying = first.sources + second.sources, first.varying + second.varying
+    return replace(first, equation=equation, terms=tuple(ordered), sources=sources, varying=varying)

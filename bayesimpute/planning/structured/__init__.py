@@ -1,0 +1,1 @@
+"""Planning for clusters, time, survival, groups and gaps not at random."""

@@ -1,0 +1,166 @@
+"""What the engine needs from each kind of block."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesimpute.convergence.audit import Quantity
+from bayesimpute.formulas.expression import Expr, columns_read, evaluate, substitute, where
+from bayesimpute.joint.blocks import Block
+from bayesimpute.sampling.gibbs.assembler import Stores
+from bayesimpute.sampling.gibbs.roles import Role
+from bayesimpute.sampling.gibbs.workspace import Slots, State, Workspace
+
+Point = dict[str, np.ndarray]
+"""Values of the PyMC model's free variables, by name."""
+Update = Callable[[bool, int | None], None]
+"""Updates a block in one chain, given whether to draw its parameters too, and the sweep of warm-up or None."""
+
+
+class Reaction(NamedTuple):
+    """The change in log-density, and the cells to overwrite, if a gap takes a new value."""
+
+    log_ratio: Expr
+    stores: Stores
+
+
+class Readers(NamedTuple):
+    """The later blocks' reaction to a new value of a column. `quadratic` says that it is normal in the value."""
+
+    react: Callable[[Expr], Reaction]
+    quadratic: bool
+
+
+def variable_name(owner: object, part: str) -> str:
+    """PyMC reserves slashes and colons in names."""
+    return f"{owner}_{part}".replace("/", "|").replace(":", ";")
+
+
+class BlockSampler[B: Block](ABC):
+    """Lays a block out in the workspace, and updates it in any chain's state.
+
+    The design is zero in the rows that the block leaves out.
+    """
+
+    design: Slots
+    recorded: np.ndarray
+    """The places in `State.numbers` that each draw keeps."""
+
+    def __init__(self, block: B, workspace: Workspace, roles: dict[int, Role]) -> None:
+        self.block, self.workspace, self.table = block, workspace, workspace.table
+        self.roles = [roles[margin.position] for margin in block.margins]
+        self.names = [self.table.variables[margin.position].name for margin in block.margins]
+        self.active = self.roles[0].active
+        self._active_cell = None if self.active.all() else workspace.slot(self.active)
+        self.limits = [None if role.limits is None else list(map(workspace.slot, role.limits)) for role in self.roles]
+        changing = {position for position, role in roles.items() if role.is_read}
+        self.reads = [columns_read(predictor.expr) & changing for predictor in block.predictors]
+
+    def lay_out_design(self) -> None:
+        self.design = self.workspace.slots(len(self.block.predictors))
+        for k, predictor in enumerate(self.block.predictors):
+            if not self.reads[k]:
+                values = evaluate(predictor.standardised, self.table.values)
+                self.workspace.fill(
+                    self.design[k], values if self._active_cell is None else np.where(self.active, values, 0)
+                )
+
+    def masked(self, value: Expr) -> Expr:
+        return value if self._active_cell is None else where(self._active_cell, value, 0)
+
+    def changing_terms(self) -> Stores:
+        """The design's cells that follow imputed values."""
+        terms = enumerate(self.block.predictors)
+        return {self.design[k]: self.masked(term.standardised) for k, term in terms if self.reads[k]}
+
+    def react(self, values: Mapping[int, Expr], latents: Mapping[int, Expr] | None = None) -> Reaction:
+        """The reaction of this block to new `values` of columns that it reads, and to new `latents` of its own."""
+        new = {
+            k: self.masked(substitute(term.standardised, values))
+            for k, term in enumerate(self.block.predictors)
+            if values.keys() & self.reads[k]
+        }
+        log_ratio, stores = self.shift({k: term - self.design[k] for k, term in new.items()}, latents or {})
+        return Reaction(log_ratio, {**stores, **{self.design[k]: term for k, term in new.items()}})
+
+    def inside(self, j: int, latent: Expr) -> Expr | None:
+        """Whether a latent respects column j's bounds."""
+        if (limits := self.limits[j]) is None:
+            return None
+        return (self.score(j, latent) >= limits[0]) * (self.score(j, latent) <= limits[1])
+
+    def score(self, j: int, latent: Expr) -> Expr:
+        return latent
+
+    def value(self, j: int, latent: Expr) -> Expr:
+        """Column j on the data's scale."""
+        return self.block.margins[j].value(self.score(j, latent))
+
+    def scatter(self, state: State, j: int, rows: np.ndarray, pool: np.ndarray) -> np.ndarray:
+        """Starting scores for some gaps, picked from the ascending `pool` with a tilt that differs between chains."""
+        places = state.rng.random(len(rows)) ** np.exp(0.4 * state.rng.standard_normal())
+        scores = pool[np.minimum((places * len(pool)).astype(int), len(pool) - 1)]
+        if (limits := self.roles[j].limits) is None:
+            return scores
+        low, high = limits[:, rows]
+        inset = np.minimum((high - low) / 2, 0.3)
+        return np.clip(scores, low + inset, high - inset)
+
+    @abstractmethod
+    def shift(self, changes: Mapping[int, Expr], latents: Mapping[int, Expr]) -> Reaction:
+        """The reaction to these changes in rows of the design, and to these new latents."""
+
+    @abstractmethod
+    def real_latent(self, j: int) -> Expr | None:
+        """Column j's cell in the active rows, if it can take any real number."""
+
+    @abstractmethod
+    def latent(self, j: int) -> Expr:
+        """The cell that holds column j on the block's scale, in all its gaps."""
+
+    @abstractmethod
+    def moves(self, j: int, readers: Readers) -> Iterator[Stores]:
+        """Updates of column j's shared gaps, each leaving the posterior unchanged."""
+
+    @abstractmethod
+    def predict(self) -> Expr:
+        """A draw of a lone column's latent in a row that the block leaves out."""
+
+    def publish(self) -> Stores:
+        """What to copy into `latent`, in the active gaps."""
+        return {}
+
+    @abstractmethod
+    def start(self, state: State, j: int, rows: np.ndarray, evenly: bool) -> None:
+        """Give some of column j's gaps observed values: each as often as it occurs, or `evenly`."""
+
+    @abstractmethod
+    def bind(self, state: State) -> Update: ...
+
+    @abstractmethod
+    def imputations(self, state: State, j: int) -> np.ndarray:
+        """The values of column j in its gaps."""
+
+    @abstractmethod
+    def quantities(self, stated: bool) -> list[Quantity]:
+        """What each recorded number is. The coefficients of a `stated` block are key quantities."""
+
+    @abstractmethod
+    def report(self, draws: np.ndarray) -> None:
+        """Turn recorded numbers, along the last axis, into the data's units in place."""
+
+    def tuning(self, state: State) -> Point:
+        """Views of what the warm-up has tuned, by name."""
+        return {}
+
+    @abstractmethod
+    def parameters(self, state: State) -> Point: ...
+
+    @abstractmethod
+    def cells(self, state: State) -> Point: ...
+
+    @abstractmethod
+    def set_point(self, state: State, point: Point) -> None:
+        """Overwrite the block's parameters and latent cells."""

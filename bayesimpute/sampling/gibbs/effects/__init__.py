@@ -1,0 +1,1 @@
+"""Blocks with cluster effects or serial states."""

@@ -1,0 +1,1 @@
+"""Latent normal blocks."""

@@ -1,0 +1,1 @@
+"""Regression blocks of any family."""

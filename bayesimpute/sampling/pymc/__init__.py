@@ -1,0 +1,1 @@
+"""The PyMC graph of a plan, and the samplers that PyMC drives."""
