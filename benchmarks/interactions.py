@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 import bayesimpute as bi
 
@@ -27,7 +27,7 @@ def linear(rng):
 def logistic(rng):
     z = rng.binomial(1, 0.5, ROWS)
     x = rng.normal(0.5 * z - 0.25)
-    return x, z, rng.binomial(1, expit(-0.5 + x + z + x * z))
+    return x, z, rng.binomial(1, special.expit(-0.5 + x + z + x * z))
 
 
 DESIGNS = {"linear": (linear, "y ~ x * z + I(x**2)"), "logistic": (logistic, "y ~ x * z")}
@@ -36,7 +36,7 @@ DESIGNS = {"linear": (linear, "y ~ x * z + I(x**2)"), "logistic": (logistic, "y 
 def table(design, seed):
     rng = np.random.default_rng(seed)
     x, z, y = DESIGNS[design][0](rng)
-    hidden = rng.random((2, ROWS)) < expit(-1 + (y - y.mean()) / y.std())
+    hidden = rng.random((2, ROWS)) < special.expit(-1 + (y - y.mean()) / y.std())
     return pd.DataFrame({"y": y, "x": np.where(hidden[0], np.nan, x), "z": np.where(hidden[1], np.nan, z)})
 
 
