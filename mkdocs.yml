@@ -69,5 +69,6 @@ nav:
       - methods.md
       - coverage.md
       - benchmarks.md
+      - feature-speed.md
       - limits.md
       - architecture.md
