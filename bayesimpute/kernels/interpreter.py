@@ -50,6 +50,16 @@ def digamma(x: float) -> float:
 
 
 @kernel
+def draw_gamma(shape: float, rng: np.random.Generator) -> float:
+    return rng.standard_gamma(shape) if 0 < shape < math.inf else math.nan
+
+
+@kernel
+def draw_poisson(mean: float, rng: np.random.Generator) -> float:
+    return rng.poisson(min(mean, 1e15)) if mean >= 0 else math.nan
+
+
+@kernel
 def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random.Generator) -> None:
     """Run every pass. STORE overwrites `cells`; KEEP and ACCUMULATE overwrite `numbers`."""
     code, passes, rows = program.code, program.passes, program.rows
@@ -175,10 +185,10 @@ def run(program: Program, cells: np.ndarray, numbers: np.ndarray, rng: np.random
                         r[t, i] = rng.standard_exponential()
                 elif op == Op.GAMMA:
                     for i in range(n):
-                        r[t, i] = rng.standard_gamma(r[a, i]) if 0 < r[a, i] < math.inf else math.nan
+                        r[t, i] = draw_gamma(r[a, i], rng)
                 elif op == Op.POISSON:
                     for i in range(n):
-                        r[t, i] = rng.poisson(min(r[a, i], 1e15)) if r[a, i] >= 0 else math.nan
+                        r[t, i] = draw_poisson(r[a, i], rng)
 
 
 @kernel

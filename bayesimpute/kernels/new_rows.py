@@ -1,13 +1,12 @@
 """Sweep the gaps of new rows under fixed parameters, each row with a stream of random numbers of its own."""
 
-import math
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesimpute.kernels.compiled import kernel
-from bayesimpute.kernels.interpreter import Program, run
+from bayesimpute.kernels.interpreter import Program, draw_gamma, draw_poisson, run
 from bayesimpute.kernels.numerics import cholesky, solve_lower, solve_upper
 
 Task = IntEnum("Task", "CODE JOINT NORMAL UNIFORM EXPONENTIAL GAMMA POISSON")
@@ -66,9 +65,9 @@ def _draw(
         elif task == Task.EXPONENTIAL:
             cell[i] = rng.standard_exponential()
         elif task == Task.GAMMA:
-            cell[i] = rng.standard_gamma(cell[i]) if 0 < cell[i] < math.inf else math.nan
+            cell[i] = draw_gamma(cell[i], rng)
         else:
-            cell[i] = rng.poisson(min(cell[i], 1e15)) if cell[i] >= 0 else math.nan
+            cell[i] = draw_poisson(cell[i], rng)
         for word in range(4):
             streams[i, word] = state[word]
 

@@ -16,9 +16,6 @@ from bayesimpute.formulas.expression import (
     columns_read,
     constant,
     exponential,
-    log,
-    substitute,
-    total,
     uniform,
     where,
 )
@@ -28,9 +25,9 @@ from bayesimpute.kernels.new_rows import Stage, Task
 from bayesimpute.new_rows.rows import new_table
 from bayesimpute.new_rows.steps import StepAssembler, Steps
 from bayesimpute.sampling.gibbs.block_choice import block_sampler
-from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Point, Reaction, Readers
+from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Latents, Point, Reaction, Readers, model_reaction
 from bayesimpute.sampling.gibbs.latent.sampler import LatentSampler
-from bayesimpute.sampling.gibbs.lattice import Latents, lattice_move
+from bayesimpute.sampling.gibbs.lattice import lattice_move
 from bayesimpute.sampling.gibbs.moves import metropolis, restricted
 from bayesimpute.sampling.gibbs.roles import Role, is_read_linearly, multiplied
 from bayesimpute.sampling.gibbs.workspace import Workspace
@@ -69,7 +66,6 @@ class _Compiler:
         roles = {at: _any_role(example, at) for at in plan.modelled}
         self.blocks = [block_sampler(block, self.workspace, roles, plan) for block in plan.blocks]
         self.drawn = [block for block in self.blocks if _outcome(block) is None]
-        self.inputs = {block: inputs(block.block) for block in self.blocks}
         self.read = read_columns(plan)
         self.precisions = {
             block: self.workspace.numbers(np.zeros((len(block.names),) * 2))
@@ -201,18 +197,9 @@ class _Compiler:
         return Readers(lambda value: self._react({position: value}, {}), is_read_linearly(self.plan, position))
 
     def _react(self, values: dict[int, Expr], latents: Latents) -> Reaction:
-        ratios = [
-            where(self.cells["observed"][at], log(substitute(condition, values)), 0)
-            for at, condition in self.plan.conditions.items()
-            if values.keys() & columns_read(condition)
-        ]
-        stores = {self.cells["value"][at]: value for at, value in values.items()}
-        for block in self.blocks:
-            if block in latents or values.keys() & self.inputs[block]:
-                reaction = block.react(values, latents.get(block))
-                ratios.append(where(self.cells["active"][_positions(block)[0]], reaction.log_ratio, 0))
-                stores |= reaction.stores
-        return Reaction(total(ratios), stores)
+        answered = [(condition, self.cells["observed"][at]) for at, condition in self.plan.conditions.items()]
+        active = {block: self.cells["active"][_positions(block)[0]] for block in self.blocks}
+        return model_reaction(self.workspace, self.blocks, answered, values, latents, active)
 
 
 def _positions(block: BlockSampler) -> list[int]:

@@ -7,6 +7,7 @@ from bayesimpute.errors import DataError
 from bayesimpute.formulas.calculus import can_fail
 from bayesimpute.formulas.expression import column, evaluate
 from bayesimpute.joint.blocks import LatentBlock, Plan, RegressionBlock, inputs
+from bayesimpute.sampling.gibbs.block_sampler import within
 from bayesimpute.sampling.gibbs.roles import assign_roles
 from bayesimpute.sampling.gibbs.sampler import STARTING_TRIES
 from bayesimpute.table.table import Table
@@ -46,14 +47,14 @@ def describe_rows(plan: Plan, table: Table) -> dict[str, np.ndarray]:
     for block in plan.blocks:
         if isinstance(block, LatentBlock):
             own = [margin.position for margin in block.margins]
-            rows["free"][own] = free = moved[own] & ~shared[own] & ~rows["bounded"][own]
+            rows["free"][own] = free = np.array([roles[at].free for at in own])
             rows["joined"][own] = moved[own] & (moved[own].sum(axis=0) > 1) & (moved[own] & ~free).any(axis=0)
             matters = moved[own].any(axis=0) | shared[list(inputs(block))].any(axis=0)
             tied = observed[own] & (low[own] < high[own])
             rows["confined"][own] = (tied & matters) | (rows["bounded"][own] & ~shared[own])
     return rows | {
         "value": table.values.copy(),
-        "score": _within(0, low, high),
+        "score": within(0, low, high),
         "low": low,
         "high": high,
         "observed": observed,
@@ -79,7 +80,7 @@ def start_gaps(plan: Plan, rows: dict[str, np.ndarray], pools: dict[int, np.ndar
             at, value = margin.position, rng.choice(candidates[margin.position], 1)
             if (gaps := rows["gap"][at] & waiting).any():
                 low, high = rows["low"][at, gaps], rows["high"][at, gaps]
-                scores = _within(_within(0, *margin.locate(value)), low, high)
+                scores = within(within(0, *margin.locate(value)), low, high)
                 if isinstance(block, RegressionBlock) and block.family.domain in ("count", "level"):
                     scores = np.clip(np.rint(scores), np.ceil(low), np.floor(high))
                 rows["score"][at, gaps], rows["value"][at, gaps] = scores, evaluate(margin.value(column(0)), [scores])
@@ -96,8 +97,3 @@ def start_gaps(plan: Plan, rows: dict[str, np.ndarray], pools: dict[int, np.ndar
         f"No observed values can fill the new row {labels[np.argmax(waiting)]!r} so that every term is defined and "
         "every `when` holds. Check the row against the formulas, bounds and conditions."
     )
-
-
-def _within(scores: np.ndarray | float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    inset = np.minimum((high - low) / 2, 0.3)
-    return np.clip(scores, low + inset, high - inset)

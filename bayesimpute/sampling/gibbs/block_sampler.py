@@ -1,14 +1,14 @@
 """What the engine needs from each kind of block."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
-from bayesimpute.formulas.expression import Expr, columns_read, evaluate, substitute, where
-from bayesimpute.joint.blocks import Block
+from bayesimpute.formulas.expression import Expr, columns_read, evaluate, log, substitute, total, where
+from bayesimpute.joint.blocks import Block, inputs
 from bayesimpute.sampling.gibbs.assembler import Stores
 from bayesimpute.sampling.gibbs.roles import Role
 from bayesimpute.sampling.gibbs.workspace import Slots, State, Workspace
@@ -38,6 +38,12 @@ def variable_name(owner: object, part: str) -> str:
     return f"{owner}_{part}".replace("/", "|").replace(":", ";")
 
 
+def within(scores: np.ndarray | float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Starting scores, moved clear of their limits."""
+    inset = np.minimum((high - low) / 2, 0.3)
+    return np.clip(scores, low + inset, high - inset)
+
+
 class BlockSampler[B: Block](ABC):
     """Lays a block out in the workspace, and updates it in any chain's state.
 
@@ -55,6 +61,7 @@ class BlockSampler[B: Block](ABC):
         self.active = self.roles[0].active
         self._active_cell = None if self.active.all() else workspace.slot(self.active)
         self.limits = [None if role.limits is None else list(map(workspace.slot, role.limits)) for role in self.roles]
+        self.inputs = inputs(block)
         changing = {position for position, role in roles.items() if role.is_read}
         self.reads = [columns_read(predictor.expr) & changing for predictor in block.predictors]
 
@@ -104,9 +111,7 @@ class BlockSampler[B: Block](ABC):
         scores = pool[np.minimum((places * len(pool)).astype(int), len(pool) - 1)]
         if (limits := self.roles[j].limits) is None:
             return scores
-        low, high = limits[:, rows]
-        inset = np.minimum((high - low) / 2, 0.3)
-        return np.clip(scores, low + inset, high - inset)
+        return within(scores, *limits[:, rows])
 
     @abstractmethod
     def shift(self, changes: Mapping[int, Expr], latents: Mapping[int, Expr]) -> Reaction:
@@ -164,3 +169,34 @@ class BlockSampler[B: Block](ABC):
     @abstractmethod
     def set_point(self, state: State, point: Point) -> None:
         """Overwrite the block's parameters and latent cells."""
+
+
+Latents = Mapping[BlockSampler, Mapping[int, Expr]]
+
+
+def model_reaction(
+    workspace: Workspace,
+    blocks: Iterable[BlockSampler],
+    answered: Iterable[tuple[Expr, Expr]],
+    values: Mapping[int, Expr],
+    latents: Latents,
+    active: Mapping[BlockSampler, Expr] | None = None,
+) -> Reaction:
+    """The whole model's reaction to new values of some columns, and to new latents in some blocks.
+
+    `answered` pairs each skip condition with the cell that says where its question has an answer. With `active`, a
+    block counts only in the rows where its cell is set.
+    """
+    ratios = [
+        where(cell, log(substitute(condition, values)), 0)
+        for condition, cell in answered
+        if values.keys() & columns_read(condition)
+    ]
+    stores: dict[Expr, Expr] = {}
+    for block in blocks:
+        if block in latents or values.keys() & block.inputs:
+            log_ratio, own = block.react(values, latents.get(block))
+            ratios.append(log_ratio if active is None else where(active[block], log_ratio, 0))
+            stores |= own
+    stores |= {workspace.column(position): value for position, value in values.items()}
+    return Reaction(total(ratios), stores)

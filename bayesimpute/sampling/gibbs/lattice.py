@@ -11,14 +11,12 @@ import numpy as np
 
 from bayesimpute.formulas.expression import Expr, call, column, normal, total, uniform, where
 from bayesimpute.sampling.gibbs.assembler import Assembler, Stores
-from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Reaction
+from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Latents, Reaction
 from bayesimpute.sampling.gibbs.moves import choose, restricted
 
 # Latents are about standard normal. The points mostly span ±4, and sometimes ±10 to reach an outlying row.
 HALF_POINTS = 6
 SPACING = (0.6, 1.7)
-
-Latents = Mapping[BlockSampler, Mapping[int, Expr]]
 
 
 def add_lattice_move(

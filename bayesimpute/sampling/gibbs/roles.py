@@ -37,6 +37,11 @@ class Role:
     limits: np.ndarray | None
     is_read: bool
 
+    @property
+    def free(self) -> np.ndarray:
+        """Gaps in the block's likelihood that nothing reads or bounds."""
+        return self.gaps & self.active & ~self.shared & ~self.bounded
+
 
 def assign_roles(plan: Plan, table: Table) -> dict[int, Role]:
     modelled = set(plan.modelled)

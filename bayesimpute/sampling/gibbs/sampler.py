@@ -10,18 +10,18 @@ import numpy as np
 
 from bayesimpute.convergence.audit import Quantity
 from bayesimpute.errors import DataError
-from bayesimpute.formulas.expression import Expr, columns_read, evaluate, log, substitute, total, where
-from bayesimpute.joint.blocks import Plan, inputs
+from bayesimpute.formulas.expression import Expr, evaluate
+from bayesimpute.joint.blocks import Plan
 from bayesimpute.kernels import interpreter, trace
 from bayesimpute.sampling.gibbs.assembler import Assembler
 from bayesimpute.sampling.gibbs.block_choice import block_sampler
-from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Reaction, Readers
+from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Latents, Reaction, Readers, model_reaction
 from bayesimpute.sampling.gibbs.chain import GibbsChain
 from bayesimpute.sampling.gibbs.effects.base import WithEffects
 from bayesimpute.sampling.gibbs.effects.cluster_columns import ClusterColumn, working_table
 from bayesimpute.sampling.gibbs.latent.layout import lists
 from bayesimpute.sampling.gibbs.latent.sampler import LatentSampler
-from bayesimpute.sampling.gibbs.lattice import Latents, add_lattice_move
+from bayesimpute.sampling.gibbs.lattice import add_lattice_move
 from bayesimpute.sampling.gibbs.regression.selection import SelectionSampler
 from bayesimpute.sampling.gibbs.roles import assign_roles, is_read_linearly, multiplied
 from bayesimpute.sampling.gibbs.workspace import State, Workspace
@@ -162,17 +162,7 @@ class Gibbs:
         return {self.workspace.column(position): block.value(j, latent)} if block.roles[j].is_read else {}
 
     def _react(self, values: dict[int, Expr], latents: Latents) -> Reaction:
-        """The whole model's reaction to new values of some columns, and to new latents in some blocks."""
-        involved = [block for block in self.blocks if block in latents or values.keys() & inputs(block.block)]
-        reactions = [block.react(values, latents.get(block)) for block in involved]
-        ratios = [
-            where(answered, log(substitute(condition, values)), 0)
-            for condition, answered in self._answered.items()
-            if values.keys() & columns_read(condition)
-        ]
-        stores = {cell: new for reaction in reactions for cell, new in reaction.stores.items()}
-        stores |= {self.workspace.column(position): value for position, value in values.items()}
-        return Reaction(total(ratios + [reaction.log_ratio for reaction in reactions]), stores)
+        return model_reaction(self.workspace, self.blocks, self._answered.items(), values, latents)
 
     def _readers(self, position: int) -> Readers:
         return Readers(lambda value: self._react({position: value}, {}), is_read_linearly(self.plan, position))

@@ -9,7 +9,6 @@ import numpy as np
 
 from bayesimpute.formulas.expression import Expr, clip, column, total, uniform, where
 from bayesimpute.joint.blocks import Clusters, Plan
-from bayesimpute.kernels import interpreter
 from bayesimpute.planning.structured.clusters import filled_within
 from bayesimpute.sampling.gibbs.assembler import Assembler
 from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Reaction
@@ -85,10 +84,10 @@ class ClusterColumn:
         rows, proposal, (verdict,) = self._rows, self._proposal.of(state), self._verdict.of(state)
         for factors in self._factors if learn else ():
             factors.prepare_to_follow(state)
-        interpreter.run(propose, state.cells, state.numbers, state.rng)
+        state.run(propose)
         proposal[2] *= learn
         proposal[:, rows] = proposal[:, self._lead_of_row[rows]]
-        interpreter.run(judge, state.cells, state.numbers, state.rng)
+        state.run(judge)
         log_ratios = np.bincount(self._of_row[rows], verdict[rows])
         verdict[rows] = (log_ratios > -state.rng.standard_exponential(len(log_ratios)))[self._of_row[rows]]
-        interpreter.run(keep, state.cells, state.numbers, state.rng)
+        state.run(keep)

@@ -25,7 +25,7 @@ class LatentEffectSampler(WithEffects[LatentBlock], LatentSampler):
 
     def __init__(self, block: LatentBlock, workspace: Workspace, roles: dict[int, Role], plan: Plan) -> None:
         super().__init__(block, workspace, roles)
-        self._held = np.array([~(role.gaps & role.active & ~role.shared & ~role.bounded) for role in self.roles], float)
+        self._held = np.array([~role.free for role in self.roles], float)
         if block.effects is not None and plan.clusters is not None:
             places = self._coefficients.indices[:, : len(block.predictors)].copy()
             places[:, 0] = self._mean.indices
@@ -40,8 +40,8 @@ class LatentEffectSampler(WithEffects[LatentBlock], LatentSampler):
         self._trace_effects()
 
     def bind(self, state: State) -> Update:
-        sweep, block, size = super().bind(state), self.kernel_block(state), len(self.names)
-        parameters = block.parameters
+        block, size = self.kernel_block(state), len(self.names)
+        sweep, parameters = self._bind_block(block, state), block.parameters
         if self.clusters is not None and self._between_slopes is None:
             self._between_slopes = BetweenSlopes(self, self.clusters, block.matrix)
 

@@ -54,7 +54,7 @@ def list_latents(
 
     Without it, each row's gaps are drawn together.
     """
-    free = np.array([role.gaps & role.active & ~role.shared & ~role.bounded for role in roles])
+    free = np.array([role.free for role in roles])
     together = np.flatnonzero(free.any(axis=0)) if known is None else _coupled_rows(free, known)
     pattern_columns, pattern_rows = list_patterns(free, together, BAND)
     free[:, together] = False

@@ -29,7 +29,7 @@ from bayesimpute.kernels.latent_parameters import Parameters, describe, set_weig
 from bayesimpute.kernels.margin import Margins
 from bayesimpute.kernels.trace import Recorder
 from bayesimpute.sampling.gibbs.assembler import Stores
-from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Point, Reaction, Readers, variable_name
+from bayesimpute.sampling.gibbs.block_sampler import BlockSampler, Point, Reaction, Readers, Update, variable_name
 from bayesimpute.sampling.gibbs.latent.compression import Compression, pays
 from bayesimpute.sampling.gibbs.latent.layout import ROWS_TO_JUDGE_COUPLING, ColumnCells, list_latents, lists
 from bayesimpute.sampling.gibbs.latent.trace import LatentTrace
@@ -197,9 +197,11 @@ class LatentSampler(BlockSampler[LatentBlock]):
             return bootstrapped_values(margin, scores, state.rng)
         return evaluate(margin.value(column(0)), [scores])
 
-    def bind(self, state: State) -> Callable[[bool, int | None], None]:
-        block, nothing = self.kernel_block(state), np.empty((0, 0))
-        none = lists([])
+    def bind(self, state: State) -> Update:
+        return self._bind_block(self.kernel_block(state), state)
+
+    def _bind_block(self, block: kernel.Block, state: State) -> Update:
+        none, nothing = lists([]), np.empty((0, 0))
         recorder = Recorder(state.cells, state.numbers, none.items, none.items, none.starts, none.items)
         held = hold(block, recorder, state.rng)
         return lambda learn, _: kernel.sweep(held, learn, nothing)
